@@ -75,11 +75,12 @@ def beside_peers(trace: Path, scratch: Path) -> None:
     our_seconds, our_peak = medians["Rankwise"]
     section(
         "Analysing a trace",
-        "A gzipped V100 trace of 54 MB of text. Rankwise's time is the whole `rankwise analyze` "
-        "command. The plugin's is `RunProfileData.parse`, and HTA's is loading and its temporal "
-        "breakdown, both without starting Python and importing. Memory is the peak of the "
-        f"largest process; medians of {ROUNDS} rounds.",
-        ["Tool", "Seconds", "Times Rankwise's", "Peak MB", "Times Rankwise's"],
+        "Each tool reads the same gzipped trace of a V100, which has 54 MB of text. For "
+        "Rankwise, the time is that of the whole `rankwise analyze` command. For TensorBoard's "
+        "plugin it is that of `RunProfileData.parse`, and for HTA that of loading the trace and "
+        "making its temporal breakdown. Those two leave out starting Python and importing. The "
+        f"memory is the peak of the largest process. Each figure is the median of {ROUNDS} rounds.",
+        ["Tool", "Seconds", "Ratio to Rankwise", "Peak MB", "Ratio to Rankwise"],
         [
             [name, seconds, seconds / our_seconds, peak, peak / our_peak]
             for name, (seconds, peak) in medians.items()
@@ -132,8 +133,9 @@ def large_traces(trace: Path, scratch: Path) -> None:
         rows.append([gigabytes, str(copies if skipped else 1), f"{events:,}", *times, *memory])
     section(
         "Large traces",
-        "The same trace repeated with later times and new ids, compressed with zstd. One run of "
-        "`rankwise analyze` each; the last column is its peak memory over the duration events.",
+        "These files repeat the same trace with later times and new ids, and are compressed with "
+        "zstd. Each row is one run of `rankwise analyze`. The last column is its peak memory "
+        "divided by the number of duration events.",
         [
             "GB of text",
             "Profiling windows",
@@ -181,8 +183,9 @@ def large_jobs(trace: Path, scratch: Path) -> None:
         )
     section(
         "Many ranks",
-        "One rank of an A100 job with NCCL collectives, copied to every rank and gzipped. Only the "
-        "ranks being read have their events in memory; what grows with the job is its graph.",
+        "These jobs give every rank a gzipped copy of one trace, which comes from an A100 job "
+        "with NCCL collectives. Rankwise keeps a rank's events only while it reads that rank, so "
+        "the memory that grows with the job is that of its dependency graph.",
         ["Ranks", "GB of text", "Duration events", "Seconds", "Peak MB", "Bytes per event"],
         rows,
     )

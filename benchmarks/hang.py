@@ -142,11 +142,11 @@ def main() -> None:
             )
     section(
         "Finding the culprit of a hang",
-        f"Made-up pickled dumps of {ENTRIES:,} entries with {len(FRAMES)} frames each, from a job"
-        " with tensor and data groups in which one rank stopped calling. Rankwise's time is the"
-        f" median of {ROUNDS} runs. PyTorch's `fr_trace` ran once, and its time includes importing"
-        f" PyTorch. It was stopped after 30 s or {PATIENCE} times Rankwise's time, whichever was"
-        ' longer, so a figure marked "over" is a lower bound.',
+        f"The dumps are generated pickles. Each has {ENTRIES:,} entries with {len(FRAMES)} frames "
+        "each, and they show a job with tensor and data groups in which one rank stopped making "
+        f"calls. Rankwise's time is the median of {ROUNDS} runs. PyTorch's `fr_trace` ran once, "
+        f"and its time includes importing PyTorch. It was stopped after 30 s or after {PATIENCE} "
+        "times Rankwise's time, whichever was longer, so the word *over* marks a lower bound.",
         ("Dumps", "MB", "Rankwise, s", "Rankwise's peak, MB", "`fr_trace`, s", "Ratio"),
         rows,
     )

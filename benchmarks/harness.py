@@ -2,6 +2,8 @@
 
 import functools
 import os
+import platform
+import re
 import subprocess
 import tempfile
 import time
@@ -85,11 +87,17 @@ def figure(value: float) -> str:
     return f"{float(f'{value:.3g}'):,g}" if abs(value) < 1e6 else f"{value:,.0f}"
 
 
+def processor() -> str:
+    """`2 cores of AMD EPYC`."""
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{os.cpu_count()} cores of {name[1] if name else platform.machine()}"
+
+
 def section(
     heading: str, method: str, columns: Sequence[str], rows: Iterable[Sequence[str | float]]
 ) -> None:
-    """Prints one section of docs/performance.md: its method, then its table."""
-    print(f"## {heading}\n\n{method.strip()}\n")
+    """Prints one section of docs/performance.md: its method, this processor, and its table."""
+    print(f"## {heading}\n\n{method.strip()}\n\nMeasured on {processor()}.\n")
     print(f"| {' | '.join(columns)} |")
     print(f"|---|{'---:|' * (len(columns) - 1)}")
     for row in rows:

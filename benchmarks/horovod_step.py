@@ -50,13 +50,16 @@ def main() -> None:
 
     section(
         "A Horovod script's training step",
-        f"Milliseconds for forward, backward and SGD with momentum, for a transformer of"
-        f" {step_loop.LAYERS} layers and width {step_loop.WIDTH}, on batches of {step_loop.BATCH}"
-        f" sequences of {step_loop.TOKENS} tokens, with {RANKS} ranks of one thread each. Within a"
-        f" job, the columns take turns for {step_loop.ROUNDS} steps, and the median on the slower"
-        f" rank counts. The libraries take turns for {JOBS} jobs each, and a ratio is the median of"
-        " the jobs' ratios. Horovod 0.28.1 has its default settings, MPICH and PyTorch 2.1, so"
-        " compare the first column too. With no core to spare, overlap gains nothing here.",
+        "The figures are the milliseconds that a step takes, with its forward pass, its backward "
+        f"pass and SGD with momentum. The model is a transformer of {step_loop.LAYERS} layers and "
+        f"width {step_loop.WIDTH}, and a batch has {step_loop.BATCH} sequences of "
+        f"{step_loop.TOKENS} tokens. There are {RANKS} ranks with one thread each. Within a job, "
+        f"the ways of reducing (the columns) take turns for {step_loop.ROUNDS} steps, and the "
+        f"slower rank's median counts. The libraries take turns for {JOBS} jobs each, and a ratio "
+        "is the median of the jobs' ratios.\n\n"
+        "Horovod 0.28.1 runs with its default settings, on MPICH and PyTorch 2.1. Its step "
+        "therefore differs even without communication, as the first column shows. No core is "
+        "spare, so overlapping communication with the backward pass gains nothing here.",
         ["", "Without communication", "DDP", "Average", "Adasum"],
         [
             ["Rankwise, on its backend", *row("rankwise")],

@@ -118,21 +118,22 @@ def main() -> None:
         rows = [row for stacks in DEPTHS for row in rows_of(stacks, binary, path)]
     section(
         "Memory snapshots",
-        "A generated snapshot of a job that leaks, with stacks of "
-        f"{' or '.join(map(str, DEPTHS.values()))} frames. Rankwise's time is the whole `rankwise "
-        "memory` command, which must find the leak. Python's is `pickle.load` alone, and is "
-        f"also taken with the garbage collector off. Times are medians of {ROUNDS} rounds.",
+        "The snapshots are generated, and show a job that leaks. Their stacks have "
+        f"{DEPTHS['Python']} frames, or {DEPTHS['Python and C++']} with those of C++. For "
+        "Rankwise, the time is that of the whole `rankwise memory` command, which must find the "
+        "leak. For Python it is that of `pickle.load` alone, which is timed with the garbage "
+        f"collector on and again with it off. The times are medians of {ROUNDS} rounds.",
         [
             "Stacks",
             "Events",
-            "File MB",
-            "Rankwise s",
-            "Over the smaller",
-            "Python s",
-            "Python over Rankwise",
+            "File, MB",
+            "Rankwise, s",
+            "Ratio to the smaller file",
+            "Python, s",
+            "Python / Rankwise",
             "The same with the collector off",
-            "Rankwise peak MB",
-            "Python peak MB",
+            "Rankwise's peak, MB",
+            "Python's peak, MB",
         ],
         rows,
     )

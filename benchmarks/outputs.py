@@ -72,9 +72,11 @@ def main() -> None:
         rows = [row for size in sizes for row in rows_of(*size, binary, Path(scratch))]
     section(
         "Ten times the ranks or runs",
-        f"Each trace has {STEPS} steps of {OPERATORS} operators and one all-reduce. Times are "
-        f"those of the whole `rankwise analyze` command, as medians of {ROUNDS['ranks']} rounds "
-        f"for ranks and {ROUNDS['runs']} for runs. A ratio of 10 is linear growth.",
+        "Each row times the whole `rankwise analyze` command on two inputs, of which one is ten "
+        "times as large. A ratio of 10 therefore means that the time grows linearly. Each trace "
+        f"has {STEPS} steps, with {OPERATORS} operators and one all-reduce in each. The times are "
+        f"medians of {ROUNDS['ranks']} rounds where the ranks grow, and of {ROUNDS['runs']} "
+        "rounds where the runs do.",
         ["Output", "Sizes", "Seconds, smaller", "Seconds, larger", "Ratio"],
         rows,
     )

@@ -63,10 +63,13 @@ def row(name: str, fault: Fault, folder: Path) -> list[str | float]:
     ]
     errors = [predicted / after - 1 for _, predicted, after in pairs]
     low, median, high = statistics.quantiles(errors)
+    # The median prediction is left out: it and the median step after the fix come from different
+    # pairs, so their ratio is not the median error.
     return [
         name,
         f"`{fault.change}`",
-        *map(statistics.median, zip(*pairs, strict=True)),
+        statistics.median(before for before, _, _ in pairs),
+        statistics.median(after for _, _, after in pairs),
         f"**{median:+.1%}**",
         f"{low:+.1%} to {high:+.1%}",
         f"{max(errors, key=abs):+.1%}",
@@ -81,14 +84,26 @@ def main() -> None:
             rows.append(row(name, fault, Path(folder)))
     section(
         "Predictions",
-        "Each job is recorded with its fault and without it, on Gloo, and `rankwise predict` sees "
-        "only the first. The model is four linear layers of 256 features that really compute, and "
-        "a slow rank sleeps 40 ms more. Three ranks do not fit two cores, so there most of the "
-        "computing is a sleep too. The link joins two network namespaces and is limited with `tc`. "
-        f"Each row is {PAIRS} pairs of recordings, of six steps each and taken in turn. Steps (in "
-        "milliseconds) and the error are the pairs' medians. A single pair's error includes the "
-        "change in the machine's speed between its two recordings.",
-        ["Fault", "Change", "Before", "Predicted", "After", "Error", "Middle half", "Worst pair"],
+        "This tests how well `rankwise predict` foresees the effect of a fix. Each job is "
+        "recorded on Gloo for six steps with its fault, and then for six steps without it. "
+        "Rankwise sees only the first recording of such a pair, and its error is how far its "
+        "prediction lies from the second. A positive error means that the fixed job was faster "
+        f"than predicted. Each row has {PAIRS} pairs, and gives the median step before and after "
+        "the fix. The machine's speed changes between two recordings, which adds to the error of "
+        "a single pair.\n\n"
+        "The model is four linear layers of 256 features that really compute, and a slow rank "
+        "sleeps for 40 ms in each step. Three ranks do not fit on two cores, so in that job a "
+        "sleep stands in for most of the computing too. The slow link joins two network "
+        "namespaces, and `tc` limits its rate.",
+        [
+            "Fault",
+            "Flags of `predict`",
+            "Before, ms",
+            "After, ms",
+            "Median error",
+            "Middle half of the errors",
+            "Worst error",
+        ],
         rows,
     )
 

@@ -8,7 +8,6 @@ and zstd. Run nothing else meanwhile. With topics, only their sections are writt
 
 import argparse
 import os
-import platform
 import re
 import subprocess
 import sys
@@ -37,18 +36,17 @@ TOPICS = (
     "adasum_gpu",
 )
 PAGE = ROOT / "docs/performance.md"
+INTRODUCTION = """\
+# Performance
 
+`benchmarks/run.py` writes this page, and its first lines say how to run it.
 
-def introduction() -> str:
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    machine = f"{os.cpu_count()} cores of {processor[1] if processor else platform.machine()}"
-    return (
-        "# Performance\n\n"
-        "`benchmarks/run.py` writes this page; its first lines say how to run it. The tools in a\n"
-        "table ran in turn, in one run, with nothing else running. Times on a virtual machine can\n"
-        "change twofold from one minute to the next, so read the ratios.\n\n"
-        f"Measured on {machine}.\n\n"
-    )
+The tools in a table took turns in one run, with nothing else running. Different tables may come
+from different runs, so each names its processor. Read the ratios within a table, and do not
+compare times between tables: on a virtual machine, a time can double from one minute to the
+next. The ratios also differ between AMD's processors and Intel's.
+
+"""
 
 
 def install_release_wheel() -> None:
@@ -85,7 +83,7 @@ def main() -> None:
         script = ROOT / f"benchmarks/{topic}.py"
         sections[topic] = subprocess.check_output([sys.executable, script], text=True)
         body = (f"<!-- {name} -->\n\n{sections[name]}" for name in TOPICS if name in sections)
-        PAGE.write_text(introduction() + "".join(body))
+        PAGE.write_text(INTRODUCTION + "".join(body))
 
 
 if __name__ == "__main__":

@@ -67,13 +67,15 @@ def main() -> None:
         rows = [row for groups in GROUPS for row in rows_of(groups, sizes, binary, Path(scratch))]
     section(
         "Tensor, pipeline and data parallelism at scale",
-        f"Three steps of a simulated job (`benchmarks/simulated`) with {TENSOR}-way tensor "
-        f"parallelism, {PIPELINE} pipeline stages and one slow GPU. It grows by data parallelism. "
+        f"The job is simulated (`benchmarks/simulated`). It has three steps, {TENSOR}-way tensor "
+        f"parallelism, {PIPELINE} pipeline stages and one slow GPU, and it grows by data "
+        "parallelism. The first column says how much the traces tell about their process groups. "
         "A described group says what it is for, and a numbered one does not. Where groups are "
-        "unnamed, no call says which group it belongs to, as in older versions of PyTorch. "
-        "Time and peak memory are those of the whole `rankwise analyze` command, as "
-        f"medians of {ROUNDS} rounds, and each ratio is to the smallest job's figure per event. "
-        "The last column says whether a finding names the slow GPU's rank and predicts a gain.",
+        "unnamed, no call says which group it belongs to, as in older versions of PyTorch. The "
+        "time and the peak memory are those of the whole `rankwise analyze` command, as medians "
+        f"of {ROUNDS} rounds. Each ratio compares the figure per event with that of the smallest "
+        "job. The last column says whether a finding names the slow GPU's rank and predicts a "
+        "gain.",
         [
             "Groups",
             "Ranks",

@@ -110,14 +110,18 @@ def report(scores: list[Score]) -> None:
     left_out = sum(not result.truth.holds for result in scores)
     section(
         "Verdicts",
+        "This tests whether Rankwise finds a fault that was planted in a real job. "
         f"`benchmarks/verdicts.py` draws {len(seeds)} jobs from the seeds {min(seeds)} to "
-        f"{max(seeds)}, and records {RECORDED_STEPS} steps of each on Gloo. They use DDP, three "
-        "pipeline schedules, tensor parallelism with FSDP2, expert routing, Transformers' Trainer "
-        "or Lightning, on 2 to 8 ranks, and most of their computing is a sleep. A verdict is right "
-        "if the first finding is the planted cause (the larger, if there are two), or if no "
-        "finding accuses a healthy job. The rank counts where just one is to blame. The error is "
-        "that of `predict --fix` against the job when really fixed; the script says how. Jobs "
-        f"left out because their own clock did not show the fault as the largest loss: {left_out}.",
+        f"{max(seeds)}, and records {RECORDED_STEPS} steps of each on Gloo. The jobs have 2 to 8 "
+        "ranks, and a sleep stands in for most of their computing. They use DDP, three pipeline "
+        "schedules, tensor parallelism with FSDP2, expert routing, Transformers' Trainer or "
+        "Lightning.\n\n"
+        "A verdict is right if the first finding names the planted cause, or the larger of two. "
+        "For a healthy job, it is right if no finding accuses the job. The rank is scored only "
+        "where a single rank is to blame. The error compares the step that `predict --fix` gives "
+        "with the step of the job after it was really fixed; the script's first lines say how "
+        "each is fixed. A job is left out if its own clock does not show the fault as its "
+        f"largest loss, which happened to {left_out} of them.",
         ["Planted", "Right verdict", "Right rank", "Median error", "Worst error"],
         (row(name, group) for name, group in groups.items() if group),
     )

@@ -99,10 +99,10 @@ def main() -> None:
     cases = {"Overview of the 54 MB trace": overviews, "Zoom in a 1 GB trace": zooms}
     section(
         "The browser view",
-        f"The overview is timed {STARTS} times, from starting `rankwise view` until a tab that "
-        f"is already open has every figure. A zoom is the request for all tracks at {PIXELS:,} "
-        f"pixels and reading its answer, in {ZOOMS} windows from the whole trace to a millionth "
-        "of it.",
+        "The overview's time runs from the start of `rankwise view` until a tab that is already "
+        f"open shows every figure. It is taken {STARTS} times. A zoom's time is that of asking "
+        f"the server for all tracks at a width of {PIXELS:,} pixels, and of reading the answer. "
+        f"It is taken for {ZOOMS} ranges, from the whole trace down to a millionth of it.",
         ["", "Median, ms", "Slowest, ms"],
         [[name, 1e3 * statistics.median(times), 1e3 * max(times)] for name, times in cases.items()],
     )
