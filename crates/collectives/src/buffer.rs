@@ -4,9 +4,11 @@ use std::ops::{Deref, DerefMut};
 
 use half::{bf16, f16};
 use rankwise_schema::DType;
+use sealed::Sealed;
 
 use crate::Result;
 use crate::error::require;
+use crate::loan::BytesMut;
 
 /// A type that ranks can exchange: the four floats, integers of 8 to 64 bits, and `bool`.
 pub trait Element: sealed::Element + Copy + Send + Sync + 'static {
@@ -60,13 +62,13 @@ impl<B: AsRef<[u8]>> Untyped<B> {
     }
 }
 
-pub(crate) use sealed::{View, ViewMut};
+pub(crate) use sealed::View;
 
 mod sealed {
-    use super::DType;
+    use super::{DType, ViewMut};
 
     pub trait Element: bytemuck::NoUninit {
-        fn view_mut(elements: &mut [Self]) -> ViewMut<'_>;
+        fn view_mut(elements: &mut [Self]) -> Sealed<'_>;
     }
 
     pub trait Read {
@@ -74,7 +76,7 @@ mod sealed {
     }
 
     pub trait Write {
-        fn view_mut(&mut self) -> ViewMut<'_>;
+        fn view_mut(&mut self) -> Sealed<'_>;
     }
 
     #[derive(Clone, Copy)]
@@ -83,10 +85,20 @@ mod sealed {
         pub(crate) bytes: &'a [u8],
     }
 
-    pub struct ViewMut<'a> {
-        pub(crate) dtype: DType,
-        pub(super) bytes: &'a mut [u8],
-        pub(super) holds_rust_bools: bool,
+    /// Users can call these traits' methods through a bound, so what they get must be of no use.
+    pub struct Sealed<'a>(pub(super) ViewMut<'a>);
+}
+
+/// The bytes of a buffer that a call may write.
+pub(crate) struct ViewMut<'a> {
+    pub(crate) dtype: DType,
+    pub(crate) bytes: BytesMut<'a>,
+}
+
+impl<'a> ViewMut<'a> {
+    #[inline]
+    pub(crate) fn of(buffer: &'a mut (impl BufferMut + ?Sized)) -> Self {
+        buffer.view_mut().0
     }
 }
 
@@ -95,24 +107,14 @@ impl Deref for ViewMut<'_> {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.bytes
+        self.bytes.get()
     }
 }
 
 impl DerefMut for ViewMut<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.bytes
-    }
-}
-
-impl Drop for ViewMut<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        // A peer's untyped bools may be any byte, but a Rust `bool` must be 0 or 1.
-        if self.holds_rust_bools {
-            self.bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        }
+        self.bytes.get_mut()
     }
 }
 
@@ -124,9 +126,9 @@ macro_rules! numbers {
 
         impl sealed::Element for $number {
             #[inline]
-            fn view_mut(elements: &mut [Self]) -> ViewMut<'_> {
-                let bytes = bytemuck::cast_slice_mut(elements);
-                ViewMut { dtype: DType::$dtype, bytes, holds_rust_bools: false }
+            fn view_mut(elements: &mut [Self]) -> Sealed<'_> {
+                let bytes = BytesMut::new(bytemuck::cast_slice_mut(elements));
+                Sealed(ViewMut { dtype: DType::$dtype, bytes })
             }
         }
     )+};
@@ -142,12 +144,8 @@ impl Element for bool {
 }
 
 impl sealed::Element for bool {
-    #[expect(unsafe_code)]
-    fn view_mut(elements: &mut [Self]) -> ViewMut<'_> {
-        // SAFETY: a `bool` is one byte, and the view makes each 0 or 1 again before the borrow ends.
-        let bytes =
-            unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), elements.len()) };
-        ViewMut { dtype: DType::Bool, bytes, holds_rust_bools: true }
+    fn view_mut(elements: &mut [Self]) -> Sealed<'_> {
+        Sealed(ViewMut { dtype: DType::Bool, bytes: BytesMut::of_bools(elements) })
     }
 }
 
@@ -160,7 +158,7 @@ macro_rules! sequences {
         }
 
         impl<T: Element, $($generics)*> sealed::Write for $sequence {
-            fn view_mut(&mut self) -> ViewMut<'_> {
+            fn view_mut(&mut self) -> Sealed<'_> {
                 T::view_mut(&mut self[..])
             }
         }
@@ -175,7 +173,7 @@ impl<B: AsRef<[u8]>> sealed::Read for Untyped<B> {
 }
 
 impl<B: AsMut<[u8]>> sealed::Write for Untyped<B> {
-    fn view_mut(&mut self) -> ViewMut<'_> {
-        ViewMut { dtype: self.dtype, bytes: self.bytes.as_mut(), holds_rust_bools: false }
+    fn view_mut(&mut self) -> Sealed<'_> {
+        Sealed(ViewMut { dtype: self.dtype, bytes: BytesMut::new(self.bytes.as_mut()) })
     }
 }

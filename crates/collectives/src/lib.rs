@@ -32,11 +32,13 @@ mod engine;
 mod environment;
 mod error;
 mod launcher;
+mod loan;
 mod mixed;
 mod mpi;
 mod options;
 mod os;
 mod request;
+mod rounds;
 mod shm;
 mod token;
 

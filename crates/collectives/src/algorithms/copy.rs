@@ -1,29 +1,29 @@
-//! The collectives that move bytes unchanged. Arguments are as in [`Engine`].
+//! The collectives that move bytes unchanged. Arguments are as in `Engine`.
 
 use std::ops::Range;
 
 use rankwise_kernels::Simd;
 
-use super::{clip, one_way, peers, windows};
-use crate::engine::{Engine, Parts, Route};
+use super::{clip, peers, windows};
+use crate::rounds::{Parts, Rounds, Route};
 use crate::{Error, Result};
 
-pub(crate) fn barrier(engine: &mut (impl Engine + ?Sized)) -> Result<()> {
+pub(crate) fn barrier(engine: &mut (impl Rounds + ?Sized)) -> Result<()> {
     engine.stage(Route::ToAll, 0);
     engine.swap()
 }
 
 pub(crate) fn broadcast(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     data: &mut [u8],
     root: usize,
 ) -> Result<()> {
-    let is_root = engine.rank() == root;
+    let (is_root, simd) = (engine.rank() == root, engine.simd());
     for window in windows(data.len(), engine.piece_limit(Route::ToAll)) {
         let chunk = &mut data[window];
         let (_, outbox) = engine.stage(Route::ToAll, chunk.len());
         if is_root {
-            one_way::put(chunk, outbox);
+            put(simd, chunk, outbox);
         }
         engine.swap()?;
         if !is_root {
@@ -34,7 +34,7 @@ pub(crate) fn broadcast(
 }
 
 pub(crate) fn all_gather(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     input: Option<&[u8]>,
     output: &mut [u8],
     parts: &Parts,
@@ -51,18 +51,18 @@ pub(crate) fn all_gather(
 }
 
 pub(crate) fn gather(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     input: &[u8],
     output: &mut [u8],
     parts: &Parts,
     root: usize,
 ) -> Result<()> {
-    let is_root = engine.rank() == root;
+    let (is_root, simd) = (engine.rank() == root, engine.simd());
     for window in windows(parts.longest(), engine.piece_limit(Route::ToAll)) {
         let own = &input[clip(0..input.len(), &window)];
         let (_, outbox) = engine.stage(Route::ToAll, window.len());
         if !is_root {
-            one_way::put(own, outbox);
+            put(simd, own, outbox);
         }
         engine.swap()?;
         if is_root {
@@ -73,18 +73,18 @@ pub(crate) fn gather(
 }
 
 pub(crate) fn scatter(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     input: &[u8],
     output: &mut [u8],
     parts: &Parts,
     root: usize,
 ) -> Result<()> {
-    let is_root = engine.rank() == root;
+    let (is_root, simd) = (engine.rank() == root, engine.simd());
     for window in windows(parts.longest(), engine.piece_limit(Route::ToEach)) {
         let chunk_of = |rank| &input[clip(parts.range(rank), &window)];
         let receivers = peers(engine).filter(|_| is_root);
         let (_, outbox) = engine.stage(Route::ToEach, window.len());
-        receivers.for_each(|peer| one_way::put(chunk_of(peer), &mut outbox[peer * window.len()..]));
+        receivers.for_each(|peer| put(simd, chunk_of(peer), &mut outbox[peer * window.len()..]));
         engine.swap()?;
         let own = clip(0..output.len(), &window);
         let piece = if is_root { chunk_of(root) } else { engine.inbox().piece(root) };
@@ -94,7 +94,7 @@ pub(crate) fn scatter(
 }
 
 pub(crate) fn all_to_all(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     input: &[u8],
     sent: &Parts,
     output: &mut [u8],
@@ -114,7 +114,7 @@ pub(crate) fn all_to_all(
 /// part on any rank. Uneven parts take a round, after which a rank that objects aborts the group.
 #[inline]
 pub(crate) fn agree_on_parts(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     sent: &Parts,
     received: &Parts,
 ) -> Result<usize> {
@@ -135,7 +135,7 @@ pub(crate) fn agree_on_parts(
                 format!("all_to_all_v({offered} bytes to rank {rank})"),
                 format!("all_to_all_v({expected} bytes from rank {peer})"),
             ];
-            return Err(engine.link().abort(Error::Mismatch { ranks: [peer, rank], calls }));
+            return Err(engine.fail(Error::Mismatch { ranks: [peer, rank], calls }));
         }
         longest = longest.max(peer_longest);
     }
@@ -145,7 +145,7 @@ pub(crate) fn agree_on_parts(
 /// Stages a round that gives each peer this window of its part of `input`.
 #[inline(always)]
 pub(super) fn distribute(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     input: &[u8],
     parts: &Parts,
     window: &Range<usize>,
@@ -161,7 +161,7 @@ pub(super) fn distribute(
 /// window of their parts of `output`.
 #[inline(always)]
 pub(super) fn collect(
-    engine: &(impl Engine + ?Sized),
+    engine: &(impl Rounds + ?Sized),
     own: Option<&[u8]>,
     output: &mut [u8],
     parts: &Parts,
@@ -183,7 +183,7 @@ pub(super) fn collect(
 
 /// [`collect`] for one window of `data` and [`distribute`] for the `next`, in one pass.
 pub(super) fn collect_and_distribute(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     data: &mut [u8],
     parts: &Parts,
     [window, next]: [&Range<usize>; 2],
@@ -205,12 +205,12 @@ fn disjoint(data: &mut [u8], places: [Range<usize>; 2]) -> [&mut [u8]; 2] {
 
 /// Copies `data` to the start of a piece.
 #[inline]
-pub(super) fn put(simd: Simd, data: &[u8], piece: &mut [u8]) {
+pub(crate) fn put(simd: Simd, data: &[u8], piece: &mut [u8]) {
     simd.copy([(data, &mut piece[..data.len()])]);
 }
 
 /// Fills `data` from the start of a piece.
 #[inline]
-pub(super) fn take(simd: Simd, piece: &[u8], data: &mut [u8]) {
+pub(crate) fn take(simd: Simd, piece: &[u8], data: &mut [u8]) {
     simd.copy([(&piece[..data.len()], data)]);
 }

@@ -5,8 +5,6 @@
 
 pub(crate) mod adasum;
 pub(crate) mod copy;
-mod one_way;
-mod pair;
 pub(crate) mod partial;
 pub(crate) mod quantised;
 pub(crate) mod reduce;
@@ -16,7 +14,7 @@ use std::ops::Range;
 pub use adasum::AdasumMode;
 pub use quantised::QuantisedTimes;
 
-use crate::engine::Engine;
+use crate::rounds::Rounds;
 
 /// Covers `0..bytes` with windows of `limit` at most. There is always one, so that even an empty
 /// call takes a round and is compared between ranks.
@@ -34,7 +32,7 @@ pub(crate) fn clip(part: Range<usize>, window: &Range<usize>) -> Range<usize> {
 
 /// The other ranks, starting after this one so that they do not all turn to the same peer at once.
 #[inline]
-fn peers<E: Engine + ?Sized>(engine: &E) -> impl Iterator<Item = usize> + use<E> {
+fn peers<E: Rounds + ?Sized>(engine: &E) -> impl Iterator<Item = usize> + use<E> {
     let (rank, size) = (engine.rank(), engine.size());
     (rank + 1..rank + size).map(move |peer| if peer < size { peer } else { peer - size })
 }

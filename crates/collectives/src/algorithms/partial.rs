@@ -5,7 +5,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use rankwise_schema::{DType, ReduceOp};
 
-use crate::engine::Reduction;
+use crate::rounds::Reduction;
 
 /// The reduction for both stages, after which [`finish`] gives the result of `whole`. Halves stay in
 /// f32 until then, so that they are rounded once. Integer averages have none: their sum may not fit.

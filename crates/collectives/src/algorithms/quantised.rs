@@ -10,7 +10,7 @@ use rankwise_schema::{DType, ReduceOp};
 use super::copy::agree_on_parts;
 use super::{clip, peers, windows, with_list};
 use crate::Result;
-use crate::engine::{Engine, GUARANTEED_PIECE_BYTES, Parts, Route};
+use crate::rounds::{GUARANTEED_PIECE_BYTES, Parts, Rounds, Route};
 
 const BLOCK_BYTES: usize = QUANTISE_BLOCK * size_of::<f32>();
 const _: () = assert!(packed_len(Bits::Sixteen, QUANTISE_BLOCK) <= GUARANTEED_PIECE_BYTES);
@@ -29,7 +29,7 @@ pub struct QuantisedTimes {
 
 /// Each rank reduces one part, which is packed again for the root, or else for every rank.
 pub(crate) fn reduce(
-    engine: &mut dyn Engine,
+    engine: &mut dyn Rounds,
     bits: Bits,
     data: &mut [u8],
     op: ReduceOp,
@@ -76,7 +76,7 @@ pub(crate) fn reduce(
 }
 
 pub(crate) fn all_to_all(
-    engine: &mut dyn Engine,
+    engine: &mut dyn Rounds,
     bits: Bits,
     input: &[u8],
     sent: &Parts,
@@ -100,7 +100,7 @@ pub(crate) fn all_to_all(
 }
 
 /// Whole blocks, so that the result does not depend on the engine's chunks.
-fn window_limit(engine: &dyn Engine) -> usize {
+fn window_limit(engine: &dyn Rounds) -> usize {
     (engine.piece_limit(Route::ToEach) / BLOCK_BYTES).max(1) * BLOCK_BYTES
 }
 
@@ -124,7 +124,7 @@ impl Codec {
     /// A round that gives each peer this window of its part of `input`, packed.
     fn distribute(
         &mut self,
-        engine: &mut dyn Engine,
+        engine: &mut dyn Rounds,
         input: &[u8],
         parts: &Parts,
         window: &Range<usize>,

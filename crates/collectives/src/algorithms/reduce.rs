@@ -1,12 +1,12 @@
 //! The element-wise reductions. Every element is combined in rank order, whichever rank does it.
-//! Arguments are as in [`Engine`].
+//! Arguments are as in `Engine`.
 
 use rankwise_kernels::{Simd, Source};
 
 use super::copy::{collect, collect_and_distribute, distribute};
-use super::{clip, fetched, one_way, pair, windows, with_list};
+use super::{clip, fetched, windows, with_list};
 use crate::Result;
-use crate::engine::{Engine, Inbox, Parts, Reduction, Route};
+use crate::rounds::{Inbox, Parts, Reduction, Rounds, Route};
 
 /// While all peers' buffers together are no longer than this, reading them whole costs less than a
 /// second round would.
@@ -14,26 +14,24 @@ const ONE_ROUND_BYTES: usize = 16 << 10;
 
 /// Whether a buffer is small enough for every rank to reduce all of it.
 #[inline]
-pub(super) fn suits_one_round(engine: &(impl Engine + ?Sized), bytes: usize) -> bool {
+pub(super) fn suits_one_round(engine: &(impl Rounds + ?Sized), bytes: usize) -> bool {
     bytes * (engine.size() - 1) <= ONE_ROUND_BYTES && bytes <= engine.piece_limit(Route::ToAll)
 }
 
 pub(crate) fn all_reduce(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     data: &mut [u8],
     reduction: Reduction,
 ) -> Result<()> {
     if suits_one_round(engine, data.len()) {
         whole(engine, data, reduction, None)
-    } else if Simd::can_pair_reduce(reduction.dtype, reduction.op) && pair::suits(engine, data) {
-        pair::all_reduce(engine, data, reduction)
     } else {
         by_parts(engine, data, reduction, None)
     }
 }
 
 pub(crate) fn reduce(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     data: &mut [u8],
     reduction: Reduction,
     root: usize,
@@ -47,7 +45,7 @@ pub(crate) fn reduce(
 }
 
 pub(crate) fn reduce_scatter(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     input: &[u8],
     output: &mut [u8],
     parts: &Parts,
@@ -67,7 +65,7 @@ pub(crate) fn reduce_scatter(
 /// The root, or else every rank, reads and reduces all ranks' buffers.
 #[inline(always)]
 fn whole(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     data: &mut [u8],
     reduction: Reduction,
     root: Option<usize>,
@@ -78,7 +76,7 @@ fn whole(
         let (_, outbox) = engine.stage(Route::ToAll, chunk.len());
         match root {
             None => outbox.copy_from_slice(chunk),
-            Some(root) if root != rank => one_way::put(chunk, outbox),
+            Some(root) if root != rank => outbox.copy_from_slice(chunk),
             Some(_) => {}
         }
         engine.swap()?;
@@ -91,7 +89,7 @@ fn whole(
 
 /// Each rank reduces one part, which the root, or else every rank, then collects.
 fn by_parts(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut (impl Rounds + ?Sized),
     data: &mut [u8],
     reduction: Reduction,
     root: Option<usize>,
@@ -133,7 +131,7 @@ struct Combiner {
 
 impl Combiner {
     #[inline]
-    fn new(engine: &(impl Engine + ?Sized), reduction: Reduction) -> Self {
+    fn new(engine: &(impl Rounds + ?Sized), reduction: Reduction) -> Self {
         Self { simd: engine.simd(), reduction, rank: engine.rank(), size: engine.size() }
     }
 

@@ -3,8 +3,9 @@
 use rankwise_schema::{DType, ReduceOp};
 
 use super::{Communicator, Turn};
-use crate::algorithms::adasum;
+use crate::buffer::ViewMut;
 use crate::call::{CallDescription, Operation};
+use crate::engine::Engine;
 use crate::error::require;
 use crate::{AdasumMode, BufferMut, Result};
 
@@ -12,7 +13,7 @@ impl Communicator {
     /// Replaces each of `tensors` on every rank with the Adasum of all ranks' copies of it. The
     /// coefficients are per tensor, and all tensors have one floating-point type.
     pub fn adasum(&self, tensors: &mut [impl BufferMut], mode: AdasumMode) -> Result<()> {
-        let mut views: Vec<_> = tensors.iter_mut().map(|tensor| tensor.view_mut()).collect();
+        let mut views: Vec<_> = tensors.iter_mut().map(ViewMut::of).collect();
         self.collective(|turn| {
             let dtype = views.first().map_or(DType::Float32, |first| first.dtype);
             for (index, view) in views.iter().enumerate() {
@@ -34,7 +35,7 @@ impl Communicator {
         lengths: &[usize],
         mode: AdasumMode,
     ) -> Result<()> {
-        let mut data = data.view_mut();
+        let mut data = ViewMut::of(data);
         self.collective(|turn| {
             let (dtype, count) = (data.dtype, data.len() / data.dtype.size());
             let total = lengths.iter().fold(0usize, |total, &length| total.saturating_add(length));
@@ -67,6 +68,22 @@ impl Communicator {
         if tensors.len() > 1 {
             call = call.layout(lengths);
         }
-        adasum::in_place(turn.begin(call)?, dtype, tensors, hosts)
+        turn.begin(call)?.adasum(dtype, tensors, hosts)
     }
+}
+
+/// Leaves `input` as it is, and fills `output` with its Adasum from byte `start` on.
+pub(super) fn of_copy(
+    engine: &mut dyn Engine,
+    dtype: DType,
+    input: &[u8],
+    start: usize,
+    output: &mut [u8],
+) -> Result<()> {
+    let mut aligned = vec![0u64; input.len().div_ceil(size_of::<u64>())];
+    let tensor = &mut bytemuck::cast_slice_mut(&mut aligned)[..input.len()];
+    tensor.copy_from_slice(input);
+    engine.adasum(dtype, &mut [tensor], None)?;
+    output.copy_from_slice(&tensor[start..][..output.len()]);
+    Ok(())
 }

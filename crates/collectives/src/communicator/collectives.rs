@@ -2,11 +2,10 @@
 
 use rankwise_schema::ReduceOp;
 
-use super::{Communicator, check_buffer};
-use crate::algorithms::adasum;
+use super::{Communicator, adasum, check_buffer};
 use crate::buffer::ViewMut;
 use crate::call::{CallDescription, Operation};
-use crate::engine::Parts;
+use crate::rounds::Parts;
 use crate::{Buffer, BufferMut, Result};
 
 impl Communicator {
@@ -20,7 +19,7 @@ impl Communicator {
     /// [`ReduceOp::Adasum`] treats the buffer as one tensor, here and in the other reductions; see
     /// [`adasum`](Self::adasum) for several.
     pub fn all_reduce(&self, data: &mut (impl BufferMut + ?Sized), op: ReduceOp) -> Result<()> {
-        self.reduce_view(data.view_mut(), op, None)
+        self.reduce_view(ViewMut::of(data), op, None)
     }
 
     /// Replaces the root's `data` with the reduction of all ranks' `data`. The others' is unchanged.
@@ -30,7 +29,7 @@ impl Communicator {
         op: ReduceOp,
         root: usize,
     ) -> Result<()> {
-        self.reduce_view(data.view_mut(), op, Some(root))
+        self.reduce_view(ViewMut::of(data), op, Some(root))
     }
 
     #[inline]
@@ -42,9 +41,7 @@ impl Communicator {
                 (ReduceOp::Adasum, Some(root)) if root != self.rank() => {
                     adasum::of_copy(engine, reduction.dtype, &data, 0, &mut [])
                 }
-                (ReduceOp::Adasum, _) => {
-                    adasum::in_place(engine, reduction.dtype, &mut [&mut data], None)
-                }
+                (ReduceOp::Adasum, _) => engine.adasum(reduction.dtype, &mut [&mut data], None),
                 (_, Some(root)) => engine.reduce(&mut data, reduction, root),
                 (_, None) => engine.all_reduce(&mut data, reduction),
             }
@@ -61,7 +58,7 @@ impl Communicator {
 
     /// Replaces `data` on every rank with the root's.
     pub fn broadcast(&self, data: &mut (impl BufferMut + ?Sized), root: usize) -> Result<()> {
-        let mut data = data.view_mut();
+        let mut data = ViewMut::of(data);
         self.collective(|turn| {
             self.check_rank("root", root)?;
             let call =
@@ -76,12 +73,12 @@ impl Communicator {
         input: &(impl Buffer + ?Sized),
         output: &mut (impl BufferMut + ?Sized),
     ) -> Result<()> {
-        self.all_gather_views(Some(input.view()), output.view_mut(), None)
+        self.all_gather_views(Some(input.view()), ViewMut::of(output), None)
     }
 
     /// [`all_gather`](Self::all_gather) where each rank's input is already in its place in `data`.
     pub fn all_gather_in_place(&self, data: &mut (impl BufferMut + ?Sized)) -> Result<()> {
-        self.all_gather_views(None, data.view_mut(), None)
+        self.all_gather_views(None, ViewMut::of(data), None)
     }
 
     /// Fills the root's `output` with all ranks' `input`, in rank order. On the others `output` is
@@ -92,7 +89,7 @@ impl Communicator {
         output: &mut (impl BufferMut + ?Sized),
         root: usize,
     ) -> Result<()> {
-        self.gather_views(input.view(), output.view_mut(), None, root)
+        self.gather_views(input.view(), ViewMut::of(output), None, root)
     }
 
     /// Cuts the root's `input` into equal parts and fills each rank's `output` with its own. On the
@@ -103,7 +100,7 @@ impl Communicator {
         output: &mut (impl BufferMut + ?Sized),
         root: usize,
     ) -> Result<()> {
-        self.scatter_views(input.view(), output.view_mut(), None, root)
+        self.scatter_views(input.view(), ViewMut::of(output), None, root)
     }
 
     /// Reduces all ranks' `input`, cuts the result into equal parts, and fills each rank's `output`
@@ -114,7 +111,7 @@ impl Communicator {
         output: &mut (impl BufferMut + ?Sized),
         op: ReduceOp,
     ) -> Result<()> {
-        self.reduce_scatter_views(input.view(), output.view_mut(), None, op)
+        self.reduce_scatter_views(input.view(), ViewMut::of(output), None, op)
     }
 
     /// Cuts `input` and `output` into equal parts. Part `j` of rank `i`'s input becomes part `i` of
@@ -124,7 +121,7 @@ impl Communicator {
         input: &(impl Buffer + ?Sized),
         output: &mut (impl BufferMut + ?Sized),
     ) -> Result<()> {
-        let (input, mut output) = (input.view(), output.view_mut());
+        let (input, mut output) = (input.view(), ViewMut::of(output));
         self.collective(|turn| {
             let (dtype, bytes) = (input.dtype, input.bytes.len());
             check_buffer("output", (output.dtype, output.len()), (dtype, bytes))?;

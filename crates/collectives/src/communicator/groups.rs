@@ -2,8 +2,8 @@
 
 use super::Communicator;
 use crate::call::{CallDescription, Operation};
-use crate::engine::Parts;
 use crate::error::require;
+use crate::rounds::Parts;
 use crate::{Options, Result, Token, environment, shm};
 
 /// What each rank tells the others in a split.

@@ -1,15 +1,13 @@
 //! Sends and receives between two ranks.
-#![expect(unsafe_code)]
 
 use std::fmt;
-use std::marker::PhantomData;
-use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::{Communicator, lock};
 use crate::buffer::{View, ViewMut};
 use crate::engine::{Direction, Message, MessageId};
+use crate::loan::{Lendable, LentBuffer, Loan, lend};
 use crate::options::CHECK_INTERVAL;
 use crate::request::Pending;
 use crate::{Buffer, BufferMut, Error, Request, Result};
@@ -17,8 +15,7 @@ use crate::{Buffer, BufferMut, Error, Request, Result};
 /// One send or receive of an [`exchange`](Communicator::exchange).
 pub struct Transfer<'a> {
     message: Message,
-    _source: PhantomData<View<'a>>,
-    _destination: Option<ViewMut<'a>>,
+    bytes: Lendable<'a>,
 }
 
 impl<'a> Transfer<'a> {
@@ -26,16 +23,16 @@ impl<'a> Transfer<'a> {
     pub fn send(data: &'a (impl Buffer + ?Sized), to: usize, tag: u32) -> Self {
         let View { dtype, bytes } = data.view();
         let message =
-            Message { direction: Direction::Send, peer: to, tag, dtype, bytes: bytes.into() };
-        Self { message, _source: PhantomData, _destination: None }
+            Message { direction: Direction::Send, peer: to, tag, dtype, bytes: bytes.len() };
+        Self { message, bytes: Lendable::Source(bytes) }
     }
 
     /// As [`Communicator::recv`].
     pub fn recv(data: &'a mut (impl BufferMut + ?Sized), from: usize, tag: u32) -> Self {
-        let mut view = data.view_mut();
-        let (dtype, bytes) = (view.dtype, NonNull::from(&mut *view));
+        let view = ViewMut::of(data);
+        let (dtype, bytes) = (view.dtype, view.len());
         let message = Message { direction: Direction::Receive, peer: from, tag, dtype, bytes };
-        Self { message, _source: PhantomData, _destination: Some(view) }
+        Self { message, bytes: Lendable::Destination(view.bytes) }
     }
 }
 
@@ -73,13 +70,16 @@ impl Communicator {
     /// when all have finished.
     pub fn exchange(&self, transfers: &mut [Transfer<'_>]) -> Result<()> {
         transfers.iter().try_for_each(|transfer| self.check_rank("peer", transfer.message.peer))?;
-        // SAFETY: the transfers are borrowed until this returns, which it does once each has
-        // finished or the link has failed. A panic aborts the link.
-        let post = |transfer: &Transfer<'_>| unsafe { self.post(transfer.message) };
-        self.aborting_on_panic(|| match transfers {
-            [only] => post(only)?.finish(self),
-            _ => (transfers.iter().map(post).collect::<Result<Vec<_>>>()?.into_iter())
-                .try_for_each(|posted| posted.finish(self)),
+        let is_single = transfers.len() == 1;
+        let buffers =
+            transfers.iter_mut().map(|transfer| (transfer.message, transfer.bytes.reborrow()));
+        lend(buffers, |loans| {
+            let mut posts = loans.map(|(message, loan)| self.post(message, loan));
+            self.aborting_on_panic(|| match is_single {
+                true => posts.try_for_each(|posted| posted?.finish(self)),
+                false => (posts.collect::<Result<Vec<_>>>()?.into_iter())
+                    .try_for_each(|posted| posted.finish(self)),
+            })
         })
     }
 
@@ -90,7 +90,7 @@ impl Communicator {
         to: usize,
         tag: u32,
     ) -> Request<B> {
-        self.start_transfer(data, |data| Transfer::send(data, to, tag).message, |_| ())
+        self.start_transfer(data, |data| Transfer::send(data, to, tag))
     }
 
     /// The non-blocking [`recv`](Self::recv). The request gives `data` back, filled.
@@ -100,23 +100,22 @@ impl Communicator {
         from: usize,
         tag: u32,
     ) -> Request<B> {
-        // Dropping a view is what makes received bools valid.
-        let settle = |data: &mut B| drop(data.view_mut());
-        self.start_transfer(data, |data| Transfer::recv(data, from, tag).message, settle)
+        self.start_transfer(data, |data| Transfer::recv(data, from, tag))
     }
 
     fn start_transfer<B: Send + 'static>(
         &self,
         data: B,
-        describe: impl FnOnce(&mut B) -> Message,
-        settle: fn(&mut B),
+        describe: impl FnOnce(&mut B) -> Transfer<'_>,
     ) -> Request<B> {
-        let owner = Arc::new(Mutex::new(Some(data)));
-        let message = describe(lock(&owner).as_mut().expect("it was just stored"));
-        // SAFETY: the buffer stays in place in `owner`, which the task below shares until the
-        // transfer has ended. The request takes it out only after seeing that end too.
+        let (message, buffer) = LentBuffer::new(data, |data| {
+            let Transfer { message, bytes } = describe(data);
+            (message, bytes)
+        });
         let posted =
-            self.check_rank("peer", message.peer).and_then(|()| unsafe { self.post(message) });
+            self.check_rank("peer", message.peer).and_then(|()| self.post(message, buffer.loan()));
+        // The task below keeps the loan open until the transfer has ended, even if the request is dropped.
+        let owner = Arc::new(Mutex::new(Some(buffer)));
         if let Ok(posted) = posted {
             let (group, owner) = (self.clone(), Arc::clone(&owner));
             let task = move || {
@@ -127,16 +126,12 @@ impl Communicator {
             // It panics if the system refuses a thread, and the buffer is then dropped.
             self.aborting_on_panic(|| self.0.messages.submit(task));
         }
-        Request::new(StartedTransfer { group: self.clone(), posted, owner, settle })
+        Request::new(StartedTransfer { group: self.clone(), posted, owner })
     }
 
-    /// # Safety
-    ///
-    /// As for [`Link::post`](crate::engine::Link::post).
-    unsafe fn post(&self, message: Message) -> Result<Posted> {
+    fn post(&self, message: Message, loan: Loan) -> Result<Posted> {
         self.0.process.check()?;
-        // SAFETY: passed on to the caller.
-        let id = unsafe { self.0.link.post(message) }?;
+        let id = self.0.link.post(message, loan)?;
         Ok(Posted { id, message, since: Instant::now() })
     }
 }
@@ -175,18 +170,13 @@ impl Posted {
 struct StartedTransfer<B> {
     group: Communicator,
     posted: Result<Posted>,
-    owner: Arc<Mutex<Option<B>>>,
-    settle: fn(&mut B),
+    owner: Arc<Mutex<Option<LentBuffer<B>>>>,
 }
 
-impl<B: Send> Pending<B> for StartedTransfer<B> {
+impl<B: Send + 'static> Pending<B> for StartedTransfer<B> {
     fn poll(&mut self, max_wait: Duration) -> Option<Result<B>> {
         match self.posted.clone().and_then(|posted| posted.advance(&self.group, max_wait)) {
-            Ok(true) => {
-                let mut data = lock(&self.owner).take()?;
-                (self.settle)(&mut data);
-                Some(Ok(data))
-            }
+            Ok(true) => Some(Ok(lock(&self.owner).take()?.take_back())),
             Ok(false) if max_wait.is_zero() => None,
             Ok(false) => self.group.check_interrupt().err().map(Err),
             Err(error) => Some(Err(error)),

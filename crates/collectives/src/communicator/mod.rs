@@ -19,9 +19,10 @@ pub use messages::Transfer;
 use rankwise_schema::{DType, ReduceOp};
 
 use crate::call::CallDescription;
-use crate::engine::{Engine, Link, Reduction};
+use crate::engine::{Engine, Link};
 use crate::error::require;
 use crate::request::Worker;
+use crate::rounds::Reduction;
 use crate::{Error, Options, Result};
 
 /// One rank's membership of one group.

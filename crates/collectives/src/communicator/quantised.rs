@@ -7,8 +7,8 @@ use super::{Communicator, check_buffer};
 use crate::algorithms::quantised;
 use crate::buffer::ViewMut;
 use crate::call::{CallDescription, Operation};
-use crate::engine::Parts;
 use crate::error::require;
+use crate::rounds::Parts;
 use crate::{Buffer, BufferMut, Error, QuantisedTimes, Result};
 
 impl Communicator {
@@ -21,7 +21,7 @@ impl Communicator {
         op: ReduceOp,
         bits: u32,
     ) -> Result<QuantisedTimes> {
-        self.reduce_quantised_view(data.view_mut(), op, None, bits)
+        self.reduce_quantised_view(ViewMut::of(data), op, None, bits)
     }
 
     /// [`reduce`](Self::reduce), packed as in [`all_reduce_quantised`](Self::all_reduce_quantised).
@@ -32,7 +32,7 @@ impl Communicator {
         root: usize,
         bits: u32,
     ) -> Result<QuantisedTimes> {
-        self.reduce_quantised_view(data.view_mut(), op, Some(root), bits)
+        self.reduce_quantised_view(ViewMut::of(data), op, Some(root), bits)
     }
 
     /// [`all_to_all`](Self::all_to_all), packed as in
@@ -43,7 +43,7 @@ impl Communicator {
         output: &mut (impl BufferMut + ?Sized),
         bits: u32,
     ) -> Result<QuantisedTimes> {
-        let (input, mut output) = (input.view(), output.view_mut());
+        let (input, mut output) = (input.view(), ViewMut::of(output));
         self.collective(|turn| {
             let (dtype, bytes) = (input.dtype, input.bytes.len());
             let width = width(dtype, bits)?;
@@ -65,7 +65,7 @@ impl Communicator {
         output_counts: &[usize],
         bits: u32,
     ) -> Result<QuantisedTimes> {
-        let (input, mut output) = (input.view(), output.view_mut());
+        let (input, mut output) = (input.view(), ViewMut::of(output));
         self.collective(|turn| {
             let width = width(input.dtype, bits)?;
             let (sent, received) = self.uneven_pair(input, input_counts, &output, output_counts)?;

@@ -2,11 +2,10 @@
 
 use rankwise_schema::{DType, ReduceOp};
 
-use super::{Communicator, check_buffer};
-use crate::algorithms::adasum;
+use super::{Communicator, adasum, check_buffer};
 use crate::buffer::{View, ViewMut};
 use crate::call::{CallDescription, Operation};
-use crate::engine::Parts;
+use crate::rounds::Parts;
 use crate::{Buffer, BufferMut, Result};
 
 impl Communicator {
@@ -17,7 +16,7 @@ impl Communicator {
         output: &mut (impl BufferMut + ?Sized),
         counts: &[usize],
     ) -> Result<()> {
-        self.all_gather_views(Some(input.view()), output.view_mut(), Some(counts))
+        self.all_gather_views(Some(input.view()), ViewMut::of(output), Some(counts))
     }
 
     /// [`gather`](Self::gather) where rank `i` gives `counts[i]` elements. Every rank passes `counts`.
@@ -28,7 +27,7 @@ impl Communicator {
         counts: &[usize],
         root: usize,
     ) -> Result<()> {
-        self.gather_views(input.view(), output.view_mut(), Some(counts), root)
+        self.gather_views(input.view(), ViewMut::of(output), Some(counts), root)
     }
 
     /// [`scatter`](Self::scatter) where rank `i` gets `counts[i]` elements. Every rank passes `counts`.
@@ -39,7 +38,7 @@ impl Communicator {
         counts: &[usize],
         root: usize,
     ) -> Result<()> {
-        self.scatter_views(input.view(), output.view_mut(), Some(counts), root)
+        self.scatter_views(input.view(), ViewMut::of(output), Some(counts), root)
     }
 
     /// [`reduce_scatter`](Self::reduce_scatter) where rank `i` gets `counts[i]` elements.
@@ -50,7 +49,7 @@ impl Communicator {
         counts: &[usize],
         op: ReduceOp,
     ) -> Result<()> {
-        self.reduce_scatter_views(input.view(), output.view_mut(), Some(counts), op)
+        self.reduce_scatter_views(input.view(), ViewMut::of(output), Some(counts), op)
     }
 
     /// [`all_to_all`](Self::all_to_all) where this rank sends `input_counts[j]` elements to rank `j`
@@ -62,7 +61,7 @@ impl Communicator {
         output: &mut (impl BufferMut + ?Sized),
         output_counts: &[usize],
     ) -> Result<()> {
-        let (input, mut output) = (input.view(), output.view_mut());
+        let (input, mut output) = (input.view(), ViewMut::of(output));
         self.collective(|turn| {
             let (sent, received) = self.uneven_pair(input, input_counts, &output, output_counts)?;
             let engine =

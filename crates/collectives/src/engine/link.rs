@@ -1,11 +1,11 @@
 //! Sends and receives, which progress apart from a group's collectives.
 
 use std::fmt;
-use std::ptr::NonNull;
 use std::time::Duration;
 
 use rankwise_schema::DType;
 
+use crate::loan::Loan;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +14,8 @@ pub(crate) enum Direction {
     Receive,
 }
 
-/// One send or receive. Those with the same peer, direction and tag are matched in the order posted.
+/// What a send or a receive is. Those with the same peer, direction and tag are matched in the order
+/// posted.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Message {
     pub(crate) direction: Direction,
@@ -22,14 +23,13 @@ pub(crate) struct Message {
     pub(crate) peer: usize,
     pub(crate) tag: u32,
     pub(crate) dtype: DType,
-    /// Only read by a send.
-    pub(crate) bytes: NonNull<[u8]>,
+    pub(crate) bytes: usize,
 }
 
 impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { peer, tag, dtype, .. } = self;
-        let count = self.bytes.len() / dtype.size();
+        let count = self.bytes / dtype.size();
         match self.direction {
             Direction::Send => write!(f, "send({count} x {dtype}, to {peer}, tag {tag})"),
             Direction::Receive => write!(f, "recv({count} x {dtype}, from {peer}, tag {tag})"),
@@ -37,26 +37,16 @@ impl fmt::Display for Message {
     }
 }
 
-#[expect(unsafe_code)]
-// SAFETY: the bytes are reached only under the contract of `Link::post`, which holds on any thread.
-unsafe impl Send for Message {}
-
 /// Names a posted [`Message`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct MessageId(pub(crate) u64);
 
 /// The half of an engine that any number of threads may use at once, also during a collective.
 /// Deadlines and interrupts are its caller's job.
-#[expect(unsafe_code)]
 pub(crate) trait Link: Send + Sync {
-    /// Starts a send or receive without blocking.
-    ///
-    /// # Safety
-    ///
-    /// The message's bytes must stay valid, and not be written (for a receive, nor read) by anyone
-    /// else, until `wait` returns `true` for the id, any method returns an error, or `abort`
-    /// returns.
-    unsafe fn post(&self, message: Message) -> Result<MessageId>;
+    /// Starts a send or receive without blocking. The caller keeps the `loan` of its bytes open until
+    /// `wait` returns `true` for the id, any method returns an error, or `abort` returns.
+    fn post(&self, message: Message, loan: Loan) -> Result<MessageId>;
 
     /// Advances *all* posted messages until this one is finished or about `max_wait` has passed,
     /// and says which. It may be asked again about a finished id.

@@ -1,45 +1,26 @@
 //! What a communicator needs of shared memory, of MPI, or of both together.
 //!
-//! An [`Engine`] must provide *rounds*: [`stage`](Engine::stage) an outbox,
-//! [`swap`](Engine::swap) it with the peers, and read the [`Inbox`]. Adasum and the quantised forms
-//! are written once over rounds, and so are the default bodies of the collectives, which an engine
-//! overrides where it has something better.
+//! An [`Engine`] must provide [`Rounds`]. The default bodies of its collectives are written over
+//! those, and it overrides them where it has something better.
 //!
 //! Arguments reach an engine checked: lengths fit, roots exist, the operator suits the type, and it
 //! is never Adasum.
 
 mod link;
-mod parts;
-mod round;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use link::{Direction, Link, Message, MessageId};
-pub(crate) use parts::Parts;
-use rankwise_kernels::Simd;
-use rankwise_schema::{DType, ReduceOp};
-pub(crate) use round::{GUARANTEED_PIECE_BYTES, Inbox, Route};
+use rankwise_schema::DType;
 
-use crate::algorithms::{copy, reduce};
+use crate::algorithms::{adasum, copy, reduce};
 use crate::call::CallDescription;
+use crate::rounds::{Parts, Reduction, Rounds};
 use crate::{Options, Result, Token};
 
-/// How elements are combined.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Reduction {
-    pub(crate) dtype: DType,
-    pub(crate) op: ReduceOp,
-}
-
 /// One rank's end of one group. A communicator uses it from one thread at a time.
-pub(crate) trait Engine: Send {
-    fn rank(&self) -> usize;
-
-    fn size(&self) -> usize;
-
-    fn simd(&self) -> Simd;
-
+pub(crate) trait Engine: Rounds + Send {
     /// For each rank, its host, counting hosts from 0 in the order of their first ranks.
     fn hosts(&self) -> Vec<usize>;
 
@@ -64,27 +45,6 @@ pub(crate) trait Engine: Send {
     /// its peers'. Fails if the group has failed.
     fn begin(&mut self, call: &CallDescription) -> Result<()>;
 
-    /// The longest piece that a round should carry: a multiple of 64, the same on all ranks.
-    fn piece_limit(&self, route: Route) -> usize;
-
-    /// Opens a round, with the same arguments on all ranks. Returns what the last round brought,
-    /// and the outbox to fill, so that a result can go from one to the other without a copy. Pieces
-    /// are as well aligned as their length, up to 8 bytes, and the outbox holds arbitrary bytes.
-    fn stage(&mut self, route: Route, piece_bytes: usize) -> (Inbox<'_>, &mut [u8]);
-
-    /// Closes the round: waits for every rank's outbox.
-    fn swap(&mut self) -> Result<()>;
-
-    /// What the last round brought.
-    fn inbox(&self) -> Inbox<'_>;
-
-    /// In a pair that shares memory, bytes that each round hands over: they hold what the peer left
-    /// in its pair buffer before the last round, and the peer finds what they hold at the next.
-    /// They are aligned for any element, and as many on both ranks. Other engines have none.
-    fn pair_buffer(&mut self) -> &mut [u8] {
-        &mut []
-    }
-
     fn barrier(&mut self) -> Result<()> {
         copy::barrier(self)
     }
@@ -96,6 +56,16 @@ pub(crate) trait Engine: Send {
     /// Writes `data` on the root only.
     fn reduce(&mut self, data: &mut [u8], reduction: Reduction, root: usize) -> Result<()> {
         reduce::reduce(self, data, reduction, root)
+    }
+
+    /// Replaces each tensor with its Adasum. Given each rank's host, it averages within hosts first.
+    fn adasum(
+        &mut self,
+        dtype: DType,
+        tensors: &mut [&mut [u8]],
+        hosts: Option<&[usize]>,
+    ) -> Result<()> {
+        adasum::in_place(self, dtype, tensors, hosts)
     }
 
     fn broadcast(&mut self, data: &mut [u8], root: usize) -> Result<()> {

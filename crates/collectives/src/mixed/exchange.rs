@@ -8,9 +8,10 @@ use super::Mixed;
 use super::link::pause;
 use crate::algorithms::{clip, windows};
 use crate::call::CallDescription;
-use crate::engine::{Engine, Link, Route};
+use crate::engine::Link;
 use crate::mpi::{OwnedMessage, Progress, Tag, UNBROKEN_BYTES};
 use crate::options::CHECK_INTERVAL;
+use crate::rounds::{Rounds, Route};
 use crate::{Error, Result};
 
 /// The most bytes that can travel with a call's description.
@@ -172,7 +173,7 @@ impl Mixed {
 
 /// Moves this `stretch` of the slices between `neighbours`, the ranks of one host.
 fn trade(
-    local: &mut dyn Engine,
+    local: &mut dyn Rounds,
     neighbours: &[usize],
     sends: &[&[u8]],
     receives: &mut [&mut [u8]],

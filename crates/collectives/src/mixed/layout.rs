@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::engine::Parts;
+use crate::rounds::Parts;
 
 /// How a group is spread. Hosts are counted in the order of their first ranks.
 pub(crate) struct Layout {

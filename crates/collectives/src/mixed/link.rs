@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::Layout;
 use crate::engine::{Direction, Link, Message, MessageId};
+use crate::loan::Loan;
 use crate::mpi::{Comm, OwnedMessage, Progress, Tag, UNBROKEN_BYTES, wrong_message};
 use crate::shm::failure::{decode, encode};
 use crate::{Error, Result};
@@ -36,7 +37,7 @@ struct Traffic {
 
 enum Transfer {
     Local(MessageId),
-    Remote(OwnedMessage, Message),
+    Remote(OwnedMessage, Message, Loan),
 }
 
 impl MixedLink {
@@ -121,24 +122,22 @@ impl MixedLink {
         Ok(!traffic.unfinished.contains_key(&id.0))
     }
 
-    #[expect(unsafe_code)]
     fn advance(&self, transfer: &mut Transfer) -> Result<bool> {
-        let (owned, message) = match transfer {
+        let (owned, message, loan) = match transfer {
             Transfer::Local(id) => {
                 let outcome = self.local.wait(*id, Duration::ZERO);
                 return outcome.map_err(|error| self.as_group_error(error));
             }
-            Transfer::Remote(owned, message) => (owned, message),
+            Transfer::Remote(owned, message, loan) => (owned, message, loan),
         };
         if owned.test()? == Progress::Pending {
             return Ok(false);
         }
         if message.direction == Direction::Receive {
             let bytes = owned.contents().strip_suffix(&[message.dtype as u8]);
-            let bytes = bytes.filter(|bytes| bytes.len() == message.bytes.len());
+            let bytes = bytes.filter(|bytes| bytes.len() == message.bytes);
             let bytes = bytes.ok_or_else(|| wrong_message(self.comm.rank, message))?;
-            // SAFETY: the message is unfinished and the group sound, so `post`'s caller still lends it.
-            unsafe { message.bytes.as_mut() }.copy_from_slice(bytes);
+            loan.write(|room| room.copy_from_slice(bytes));
         }
         Ok(true)
     }
@@ -158,29 +157,26 @@ impl MixedLink {
     }
 }
 
-#[expect(unsafe_code)]
 impl Link for MixedLink {
-    unsafe fn post(&self, message: Message) -> Result<MessageId> {
+    fn post(&self, message: Message, loan: Loan) -> Result<MessageId> {
         let (traffic, Self { comm, layout, .. }) = (&mut *self.traffic(), self);
         self.check()?;
         let (peer, tag) = (message.peer, Tag::User(message.tag));
         let transfer = if layout.host(peer) == layout.host(comm.rank) {
-            // SAFETY: passed on to the caller, and every failure here aborts the local link too.
-            let id = unsafe { self.local.post(Message { peer: layout.place(peer), ..message }) };
+            let id = self.local.post(Message { peer: layout.place(peer), ..message }, loan);
             id.map(Transfer::Local).map_err(|error| self.as_group_error(error))
         } else {
             // A last byte carries the type, for the receiver to compare.
             let owned = match message.direction {
                 Direction::Send => {
-                    // SAFETY: the caller lends the bytes.
-                    let bytes = unsafe { message.bytes.as_ref() };
-                    OwnedMessage::send(comm, [bytes, &[message.dtype as u8]].concat(), peer, tag)
+                    let bytes = loan.read(|bytes| [bytes, &[message.dtype as u8]].concat());
+                    OwnedMessage::send(comm, bytes, peer, tag)
                 }
                 Direction::Receive => {
-                    OwnedMessage::receive(comm, message.bytes.len() + 1, Some(peer), tag)
+                    OwnedMessage::receive(comm, message.bytes + 1, Some(peer), tag)
                 }
             };
-            owned.map(|owned| Transfer::Remote(owned, message))
+            owned.map(|owned| Transfer::Remote(owned, message, loan))
         };
         let transfer = transfer.map_err(|error| self.fail(traffic, error))?;
         traffic.last_id += 1;

@@ -20,9 +20,10 @@ use reduce::{Staged, Workspace};
 
 use crate::algorithms::{self, copy};
 use crate::call::{CallDescription, Operation};
-use crate::engine::{Engine, Inbox, Link, Parts, Reduction, Route};
+use crate::engine::{Engine, Link};
 use crate::mpi::{Comm, Scratch, Staging, piece_limit};
-use crate::{Options, Result, Token, shm};
+use crate::rounds::{Inbox, Parts, Reduction, Rounds, Route};
+use crate::{Error, Options, Result, Token, shm};
 
 /// Up to this length, a root reaches all hosts sooner than a scatter and an all-gather would.
 const DIRECT_BROADCAST_BYTES: usize = 64 << 10;
@@ -87,7 +88,7 @@ impl Mixed {
     }
 }
 
-impl Engine for Mixed {
+impl Rounds for Mixed {
     fn rank(&self) -> usize {
         self.link.comm.rank
     }
@@ -100,6 +101,36 @@ impl Engine for Mixed {
         self.options.simd
     }
 
+    fn piece_limit(&self, _: Route) -> usize {
+        piece_limit(&self.options, self.size())
+    }
+
+    fn stage(&mut self, route: Route, piece_bytes: usize) -> (Inbox<'_>, &mut [u8]) {
+        self.staging.stage(route, piece_bytes, self.size())
+    }
+
+    fn swap(&mut self) -> Result<()> {
+        let mut staging = mem::take(&mut self.staging);
+        let (route, outbox, inbox) = staging.swap(self.size());
+        let pieces = Parts::Equal(inbox.len() / self.size());
+        let outcome = match route {
+            Route::ToEach => self.all_to_all(outbox, &pieces, inbox, &pieces),
+            Route::ToAll => self.all_gather(Some(outbox), inbox, &pieces),
+        };
+        self.staging = staging;
+        outcome
+    }
+
+    fn inbox(&self) -> Inbox<'_> {
+        self.staging.inbox()
+    }
+
+    fn fail(&self, error: Error) -> Error {
+        self.link.abort(error)
+    }
+}
+
+impl Engine for Mixed {
     fn hosts(&self) -> Vec<usize> {
         self.link.layout.hosts()
     }
@@ -138,30 +169,6 @@ impl Engine for Mixed {
         (self.call, self.is_agreed) = (*call, false);
         self.link.check()?;
         self.locally(|local| local.begin(call))
-    }
-
-    fn piece_limit(&self, _: Route) -> usize {
-        piece_limit(&self.options, self.size())
-    }
-
-    fn stage(&mut self, route: Route, piece_bytes: usize) -> (Inbox<'_>, &mut [u8]) {
-        self.staging.stage(route, piece_bytes, self.size())
-    }
-
-    fn swap(&mut self) -> Result<()> {
-        let mut staging = mem::take(&mut self.staging);
-        let (route, outbox, inbox) = staging.swap(self.size());
-        let pieces = Parts::Equal(inbox.len() / self.size());
-        let outcome = match route {
-            Route::ToEach => self.all_to_all(outbox, &pieces, inbox, &pieces),
-            Route::ToAll => self.all_gather(Some(outbox), inbox, &pieces),
-        };
-        self.staging = staging;
-        outcome
-    }
-
-    fn inbox(&self) -> Inbox<'_> {
-        self.staging.inbox(self.size())
     }
 
     fn barrier(&mut self) -> Result<()> {

@@ -6,8 +6,8 @@ use super::Mixed;
 use super::exchange::MAX_PAYLOAD_BYTES;
 use crate::Result;
 use crate::algorithms::{clip, partial, windows};
-use crate::engine::{Engine, Parts, Reduction, Route};
 use crate::mpi::Scratch;
+use crate::rounds::{Parts, Reduction, Rounds, Route};
 
 /// What a reduction keeps between its steps, in the type of its stages.
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl Mixed {
         Ok(())
     }
 
-    /// As [`Engine::reduce_scatter`]. Each host reduces a part at its agent, which sends the total to
+    /// As `Engine::reduce_scatter`. Each host reduces a part at its agent, which sends the total to
     /// the part's owner.
     pub(super) fn reduce_parts(
         &mut self,

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::library::{Handle, Library, UNDEFINED};
 use super::runtime::Runtime;
 use crate::Result;
-use crate::engine::Parts;
+use crate::rounds::Parts;
 
 /// A type and an operator that the library has.
 #[derive(Clone, Copy)]

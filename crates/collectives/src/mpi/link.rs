@@ -11,6 +11,7 @@ use rankwise_schema::DType;
 use super::comm::Comm;
 use super::request::{Progress, SegmentedMessage, Tag};
 use crate::engine::{Direction, Link, Message, MessageId};
+use crate::loan::Loan;
 use crate::{Error, Result};
 
 /// How long an abort waits for the library to let go of borrowed buffers.
@@ -51,22 +52,28 @@ impl DirectLink {
             .chain(sends.map(|transfer| (Direction::Send, transfer)));
         let mut ids = Vec::new();
         for (direction, (peer, bytes)) in transfers.filter(|(_, (_, bytes))| !bytes.is_empty()) {
-            let message = Message { direction, peer, tag: 0, dtype: DType::UInt8, bytes };
+            let message =
+                Message { direction, peer, tag: 0, dtype: DType::UInt8, bytes: bytes.len() };
             // SAFETY: the slices are borrowed until each has finished or the link has failed.
-            ids.push(unsafe { self.post_with(message, Tag::Collective) }?);
+            ids.push(unsafe { self.post_with(message, bytes, Tag::Collective) }?);
         }
         ids.into_iter().try_for_each(|id| self.wait(id, Duration::MAX).map(drop))
     }
 
     /// # Safety
     ///
-    /// As for [`Link::post`].
-    unsafe fn post_with(&self, message: Message, tag: Tag) -> Result<MessageId> {
+    /// The `bytes` must stay lent until the message has finished or the link has failed.
+    unsafe fn post_with(
+        &self,
+        message: Message,
+        bytes: NonNull<[u8]>,
+        tag: Tag,
+    ) -> Result<MessageId> {
         let traffic = &mut *self.traffic();
         self.check()?;
         let mut request = SegmentedMessage::new(&self.comm, message.direction);
         // SAFETY: the caller lends the bytes until the request has finished or `fail` has returned.
-        let started = unsafe { request.start(&self.comm, message.bytes, Some(message.peer), tag) };
+        let started = unsafe { request.start(&self.comm, bytes, Some(message.peer), tag) };
         traffic.last_id += 1;
         traffic.unfinished.insert(traffic.last_id, (request, message));
         started.map_err(|error| self.fail(traffic, error))?;
@@ -81,7 +88,7 @@ impl DirectLink {
         };
         let error = match request.test() {
             Ok(Progress::Pending) => return Ok(false),
-            Ok(Progress::Finished(bytes)) if bytes == message.bytes.len() => {
+            Ok(Progress::Finished(bytes)) if bytes == message.bytes => {
                 traffic.unfinished.remove(&id.0);
                 return Ok(true);
             }
@@ -117,9 +124,9 @@ impl DirectLink {
 }
 
 impl Link for DirectLink {
-    unsafe fn post(&self, message: Message) -> Result<MessageId> {
-        // SAFETY: passed on to the caller.
-        unsafe { self.post_with(message, Tag::User(message.tag)) }
+    fn post(&self, message: Message, loan: Loan) -> Result<MessageId> {
+        // SAFETY: the communicator keeps the loan open until the message has finished or failed.
+        unsafe { self.post_with(message, loan.address(), Tag::User(message.tag)) }
     }
 
     fn wait(&self, id: MessageId, max_wait: Duration) -> Result<bool> {

@@ -18,8 +18,9 @@ pub(crate) use request::{OwnedMessage, Progress, Tag, UNBROKEN_BYTES};
 use runtime::Runtime;
 pub(crate) use staging::{Scratch, Staging, piece_limit};
 
-use crate::engine::{Engine, Parts};
+use crate::engine::Engine;
 use crate::mixed::{self, Layout};
+use crate::rounds::Parts;
 use crate::{Backend, Error, HostProbe, Options, Placement, Result, Token, shm};
 
 /// Joins all ranks that MPI knows of, with the engine that suits the backend and their hosts.

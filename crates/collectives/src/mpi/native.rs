@@ -11,9 +11,10 @@ use super::link::DirectLink;
 use super::staging::{Staging, piece_limit};
 use crate::algorithms::{partial, reduce};
 use crate::call::CallDescription;
-use crate::engine::{Engine, Inbox, Link, Parts, Reduction, Route};
+use crate::engine::{Engine, Link};
 use crate::mixed::Layout;
-use crate::{Options, Result, Token};
+use crate::rounds::{Inbox, Parts, Reduction, Rounds, Route};
+use crate::{Error, Options, Result, Token};
 
 pub(super) struct Native {
     link: Arc<DirectLink>,
@@ -91,7 +92,7 @@ impl Native {
     }
 }
 
-impl Engine for Native {
+impl Rounds for Native {
     #[inline]
     fn rank(&self) -> usize {
         self.link.comm.rank
@@ -106,6 +107,35 @@ impl Engine for Native {
         self.options.simd
     }
 
+    fn piece_limit(&self, _: Route) -> usize {
+        piece_limit(&self.options, self.size())
+    }
+
+    fn stage(&mut self, route: Route, piece_bytes: usize) -> (Inbox<'_>, &mut [u8]) {
+        self.staging.stage(route, piece_bytes, self.size())
+    }
+
+    fn swap(&mut self) -> Result<()> {
+        let comm = &self.link.comm;
+        let (route, outbox, inbox) = self.staging.swap(comm.size);
+        let pieces = Parts::Equal(inbox.len() / comm.size);
+        let outcome = match route {
+            Route::ToEach => comm.all_to_all(outbox, &pieces, inbox, &pieces),
+            Route::ToAll => comm.all_gather(Some(outbox), inbox, &pieces),
+        };
+        self.run(|_| outcome)
+    }
+
+    fn inbox(&self) -> Inbox<'_> {
+        self.staging.inbox()
+    }
+
+    fn fail(&self, error: Error) -> Error {
+        self.link.abort(error)
+    }
+}
+
+impl Engine for Native {
     fn hosts(&self) -> Vec<usize> {
         self.layout.hosts()
     }
@@ -133,29 +163,6 @@ impl Engine for Native {
     #[inline]
     fn begin(&mut self, _: &CallDescription) -> Result<()> {
         self.link.check()
-    }
-
-    fn piece_limit(&self, _: Route) -> usize {
-        piece_limit(&self.options, self.size())
-    }
-
-    fn stage(&mut self, route: Route, piece_bytes: usize) -> (Inbox<'_>, &mut [u8]) {
-        self.staging.stage(route, piece_bytes, self.size())
-    }
-
-    fn swap(&mut self) -> Result<()> {
-        let comm = &self.link.comm;
-        let (route, outbox, inbox) = self.staging.swap(comm.size);
-        let pieces = Parts::Equal(inbox.len() / comm.size);
-        let outcome = match route {
-            Route::ToEach => comm.all_to_all(outbox, &pieces, inbox, &pieces),
-            Route::ToAll => comm.all_gather(Some(outbox), inbox, &pieces),
-        };
-        self.run(|_| outcome)
-    }
-
-    fn inbox(&self) -> Inbox<'_> {
-        self.staging.inbox(self.size())
     }
 
     fn barrier(&mut self) -> Result<()> {

@@ -3,12 +3,12 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::Options;
-use crate::engine::{Inbox, Route};
+use crate::rounds::{Inbox, Route};
 
 /// The bytes that a rank receives in one round: enough to hide a network's latency.
 const ROUND_BYTES: usize = 2 << 20;
 
-/// As [`Engine::piece_limit`](crate::engine::Engine::piece_limit).
+/// As [`Rounds::piece_limit`](crate::rounds::Rounds::piece_limit).
 pub(crate) fn piece_limit(options: &Options, ranks: usize) -> usize {
     let bytes = options.chunk_bytes.unwrap_or(ROUND_BYTES).min(ROUND_BYTES);
     (bytes / ranks / 64).max(1) * 64
@@ -28,7 +28,7 @@ impl Scratch {
     }
 }
 
-/// An outbox and an inbox, with the methods of [`Engine`](crate::engine::Engine) that lend them.
+/// An outbox and an inbox, with the methods of [`Rounds`](crate::rounds::Rounds) that lend them.
 pub(crate) struct Staging {
     outbox: Scratch,
     inbox: Scratch,
@@ -52,7 +52,7 @@ impl Staging {
         ranks: usize,
     ) -> (Inbox<'_>, &mut [u8]) {
         (self.route, self.staged_piece_bytes) = (route, piece_bytes);
-        let inbox = Inbox::packed(cast_slice(&self.inbox.0), self.received_piece_bytes, ranks);
+        let inbox = Inbox::packed(cast_slice(&self.inbox.0), self.received_piece_bytes);
         (inbox, self.outbox.bytes(route.outbox_bytes(piece_bytes, ranks)))
     }
 
@@ -64,7 +64,7 @@ impl Staging {
         (self.route, outbox, self.inbox.bytes(piece_bytes * ranks))
     }
 
-    pub(crate) fn inbox(&self, ranks: usize) -> Inbox<'_> {
-        Inbox::packed(cast_slice(&self.inbox.0), self.received_piece_bytes, ranks)
+    pub(crate) fn inbox(&self) -> Inbox<'_> {
+        Inbox::packed(cast_slice(&self.inbox.0), self.received_piece_bytes)
     }
 }

@@ -1,5 +1,4 @@
 //! Sends and receives on shared memory: all of one rank's queues, and waiting for them.
-#![expect(unsafe_code)]
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -7,9 +6,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::membership::Membership;
-use super::queue::{Incoming, Outgoing};
+use super::queue::{Incoming, Outgoing, Posted};
 use super::waiting::Backoff;
 use crate::engine::{Direction, Link, Message, MessageId};
+use crate::loan::Loan;
 use crate::options::CHECK_INTERVAL;
 use crate::{Error, Result};
 
@@ -56,12 +56,10 @@ impl Mailbox {
             }
         };
         for (&peer, sends) in &mut traffic.outgoing {
-            // SAFETY: the group is sound, so `post`'s callers still lend all unfinished messages.
-            tell(peer, unsafe { sends.advance(membership, peer, &mut finish) });
+            tell(peer, sends.advance(membership, peer, &mut finish));
         }
         for (&peer, receives) in &mut traffic.incoming {
-            // SAFETY: as above.
-            let outcome = unsafe { receives.advance(membership, peer, &mut finish) };
+            let outcome = receives.advance(membership, peer, &mut finish);
             tell(peer, outcome.map_err(|error| membership.fail(error))?);
         }
         Ok(any_moved)
@@ -91,7 +89,7 @@ enum Status {
 }
 
 impl Link for Mailbox {
-    unsafe fn post(&self, message: Message) -> Result<MessageId> {
+    fn post(&self, message: Message, loan: Loan) -> Result<MessageId> {
         let (membership, peer) = (&self.membership, message.peer);
         let traffic = &mut *self.traffic();
         membership.check()?;
@@ -102,14 +100,13 @@ impl Link for Mailbox {
         let posted = match message.direction {
             Direction::Send => {
                 opened(traffic.outgoing.entry(peer), || reserve(membership.rank, peer))
-                    .map(|sends| sends.post(id, message))
+                    .map(|sends| sends.post(Posted { id, message, loan }))
             }
             Direction::Receive => {
                 opened(traffic.incoming.entry(peer), || reserve(peer, membership.rank)).and_then(
                     |receives| {
                         let mut finish = |id: MessageId| _ = traffic.unfinished.remove(&id.0);
-                        // SAFETY: the caller lends the message.
-                        unsafe { receives.post(membership, id, message, &mut finish) }
+                        receives.post(membership, Posted { id, message, loan }, &mut finish)
                     },
                 )
             }

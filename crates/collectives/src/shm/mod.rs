@@ -7,6 +7,7 @@
 pub(crate) mod failure;
 mod mailbox;
 mod membership;
+mod pair;
 mod probe;
 mod protocol;
 mod queue;
@@ -22,11 +23,14 @@ use mailbox::Mailbox;
 pub use probe::HostProbe;
 use protocol::Round;
 use rankwise_kernels::Simd;
+use rankwise_schema::DType;
 use waiting::{Backoff, LivenessCheck, SPINS_PER_BURST};
 
+use crate::algorithms::{adasum, reduce};
 use crate::call::{CallDescription, Operation};
-use crate::engine::{Engine, Inbox, Link, Route};
+use crate::engine::{Engine, Link};
 use crate::error::require;
+use crate::rounds::{Inbox, Reduction, Rounds, Route};
 use crate::{Error, Options, Result, Token};
 
 /// Far more than any host has cores. It keeps the table of queues within the address space.
@@ -72,7 +76,7 @@ struct SharedMemory {
 }
 
 #[expect(unsafe_code)]
-impl Engine for SharedMemory {
+impl Rounds for SharedMemory {
     #[inline]
     fn rank(&self) -> usize {
         self.rank
@@ -86,40 +90,6 @@ impl Engine for SharedMemory {
     #[inline]
     fn simd(&self) -> Simd {
         self.options.simd
-    }
-
-    fn hosts(&self) -> Vec<usize> {
-        vec![0; self.size]
-    }
-
-    fn description(&self) -> String {
-        "shm".to_owned()
-    }
-
-    fn link(&self) -> Arc<dyn Link> {
-        self.mailbox.clone()
-    }
-
-    fn set_timeout(&mut self, timeout: Duration) {
-        self.options.timeout = timeout;
-    }
-
-    fn split(
-        &mut self,
-        members: Option<&[usize]>,
-        token: Token,
-        options: &Options,
-    ) -> Result<Option<Box<dyn Engine>>> {
-        let place = |members: &[usize]| members.iter().position(|&member| member == self.rank);
-        members
-            .and_then(|members| Some(join(token, place(members)?, members.len(), options)))
-            .transpose()
-    }
-
-    #[inline]
-    fn begin(&mut self, call: &CallDescription) -> Result<()> {
-        self.call = *call;
-        self.mailbox.membership.check()
     }
 
     #[inline]
@@ -159,9 +129,12 @@ impl Engine for SharedMemory {
         let first = outbox(0);
         let stride = outbox(1.min(size - 1)).addr().wrapping_sub(first.addr()).cast_signed();
         let start = if route == Route::ToEach { piece_bytes * rank } else { 0 };
+        let lowest = first.min(outbox(size - 1));
+        let span = stride.unsigned_abs() * (size - 1) + piece_bytes;
         // SAFETY: outboxes are evenly spaced. This is kept only if all are published for this call,
         // and then no rank writes them before our next swap, which ends all borrows of it.
-        self.inbox = unsafe { Inbox::strided(first.add(start), stride, piece_bytes, size) };
+        let bytes = unsafe { std::slice::from_raw_parts(lowest.add(start), span) };
+        self.inbox = Inbox::strided(bytes, first.addr() - lowest.addr(), stride, piece_bytes);
         membership.note_core();
 
         // SAFETY: it is used once all have published, and none writes its slot before our next swap.
@@ -181,6 +154,72 @@ impl Engine for SharedMemory {
         self.inbox
     }
 
+    fn fail(&self, error: Error) -> Error {
+        self.mailbox.abort(error)
+    }
+}
+
+impl Engine for SharedMemory {
+    fn hosts(&self) -> Vec<usize> {
+        vec![0; self.size]
+    }
+
+    fn description(&self) -> String {
+        "shm".to_owned()
+    }
+
+    fn link(&self) -> Arc<dyn Link> {
+        self.mailbox.clone()
+    }
+
+    fn set_timeout(&mut self, timeout: Duration) {
+        self.options.timeout = timeout;
+    }
+
+    fn split(
+        &mut self,
+        members: Option<&[usize]>,
+        token: Token,
+        options: &Options,
+    ) -> Result<Option<Box<dyn Engine>>> {
+        let place = |members: &[usize]| members.iter().position(|&member| member == self.rank);
+        members
+            .and_then(|members| Some(join(token, place(members)?, members.len(), options)))
+            .transpose()
+    }
+
+    #[inline]
+    fn begin(&mut self, call: &CallDescription) -> Result<()> {
+        self.call = *call;
+        self.mailbox.membership.check()
+    }
+
+    fn all_reduce(&mut self, data: &mut [u8], reduction: Reduction) -> Result<()> {
+        if Simd::can_pair_reduce(reduction.dtype, reduction.op) && pair::suits(self, data) {
+            pair::all_reduce(self, data, reduction)
+        } else {
+            reduce::all_reduce(self, data, reduction)
+        }
+    }
+
+    fn adasum(
+        &mut self,
+        dtype: DType,
+        tensors: &mut [&mut [u8]],
+        hosts: Option<&[usize]>,
+    ) -> Result<()> {
+        if hosts.is_some() || !tensors.iter().any(|tensor| pair::suits(self, tensor)) {
+            return adasum::in_place(self, dtype, tensors, hosts);
+        }
+        let (long, mut short): (Vec<_>, Vec<_>) = (tensors.iter_mut().map(|tensor| &mut **tensor))
+            .partition(|tensor| pair::suits(self, tensor));
+        long.into_iter().try_for_each(|tensor| pair::adasum(self, dtype, tensor))?;
+        if short.is_empty() { Ok(()) } else { adasum::in_place(self, dtype, &mut short, None) }
+    }
+}
+
+impl SharedMemory {
+    #[expect(unsafe_code)]
     fn pair_buffer(&mut self) -> &mut [u8] {
         if self.size != 2 {
             return &mut [];
@@ -190,9 +229,7 @@ impl Engine for SharedMemory {
         // SAFETY: the protocol gives this rank that pair buffer until the next swap, which ends the borrow.
         unsafe { std::slice::from_raw_parts_mut(start, bytes) }
     }
-}
 
-impl SharedMemory {
     fn is_missing(&self, peer: usize) -> bool {
         !self.round.has_arrived(&self.mailbox.membership.segment, peer)
     }

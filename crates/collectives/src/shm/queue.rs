@@ -5,14 +5,21 @@
 #![expect(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::ptr;
 
 use rankwise_schema::DType;
 
 use super::membership::Membership;
 use super::protocol::Cursors;
 use crate::engine::{Direction, Message, MessageId};
+use crate::loan::Loan;
 use crate::{Error, Result};
+
+/// A send or a receive that has not finished.
+pub(super) struct Posted {
+    pub(super) id: MessageId,
+    pub(super) message: Message,
+    pub(super) loan: Loan,
+}
 
 /// The head of a frame.
 #[derive(Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
@@ -25,7 +32,7 @@ struct FrameHeader {
 
 impl FrameHeader {
     fn of(message: &Message) -> Self {
-        Self { bytes: message.bytes.len() as u64, tag: message.tag, dtype: message.dtype as u32 }
+        Self { bytes: message.bytes as u64, tag: message.tag, dtype: message.dtype as u32 }
     }
 
     /// Fails unless the `receive` of rank `receiver` expects a message like this.
@@ -39,10 +46,7 @@ impl FrameHeader {
             peer: receiver,
             tag: self.tag,
             dtype: dtype.unwrap_or(DType::UInt8),
-            bytes: ptr::NonNull::slice_from_raw_parts(
-                ptr::NonNull::dangling(),
-                self.bytes as usize,
-            ),
+            bytes: self.bytes as usize,
         };
         let calls = [send.to_string(), receive.to_string()];
         Err(Error::Mismatch { ranks: [receive.peer, receiver], calls })
@@ -109,22 +113,18 @@ impl<'a> Ring<'a> {
 /// This rank's sends to one peer.
 #[derive(Default)]
 pub(super) struct Outgoing {
-    posted: VecDeque<(MessageId, Message)>,
+    posted: VecDeque<Posted>,
     /// How much of the first send is in the ring, once its header is.
     progress: Option<usize>,
 }
 
 impl Outgoing {
-    pub(super) fn post(&mut self, id: MessageId, send: Message) {
-        self.posted.push_back((id, send));
+    pub(super) fn post(&mut self, send: Posted) {
+        self.posted.push_back(send);
     }
 
     /// Writes what fits, and says whether it wrote anything.
-    ///
-    /// # Safety
-    ///
-    /// The bytes of all unfinished sends must still be on loan.
-    pub(super) unsafe fn advance(
+    pub(super) fn advance(
         &mut self,
         membership: &Membership,
         peer: usize,
@@ -132,21 +132,19 @@ impl Outgoing {
     ) -> bool {
         let ring = Ring::between(membership, membership.rank, peer);
         let mut has_moved = false;
-        while let Some((id, send)) = self.posted.front() {
-            // SAFETY: the caller vouches for the loan.
-            let data = unsafe { send.bytes.as_ref() };
+        while let Some(Posted { id, message: send, loan }) = self.posted.front() {
             match self.progress {
                 None if ring.cursors.room(ring.capacity) < size_of::<FrameHeader>() => break,
                 None => {
                     ring.push(bytemuck::bytes_of(&FrameHeader::of(send)));
                     self.progress = Some(0);
                 }
-                Some(done) if done == data.len() => {
+                Some(done) if done == send.bytes => {
                     finish(*id);
                     self.posted.pop_front();
                     self.progress = None;
                 }
-                Some(done) => match ring.push(&data[done..]) {
+                Some(done) => match loan.read(|data| ring.push(&data[done..])) {
                     0 => break,
                     count => self.progress = Some(done + count),
                 },
@@ -160,7 +158,7 @@ impl Outgoing {
 /// This rank's receives from one peer.
 #[derive(Default)]
 pub(super) struct Incoming {
-    posted: VecDeque<(MessageId, Message)>,
+    posted: VecDeque<Posted>,
     /// Whole messages that arrived before their receives were posted, oldest first.
     early: VecDeque<(FrameHeader, Vec<u8>)>,
     arriving: Option<Arriving>,
@@ -176,39 +174,30 @@ struct Arriving {
 }
 
 enum Destination {
-    Receive(MessageId, Message),
+    Receive(Posted),
     Aside(Vec<u8>),
 }
 
 impl Incoming {
-    /// # Safety
-    ///
-    /// The bytes of `receive` must be on loan.
-    pub(super) unsafe fn post(
+    pub(super) fn post(
         &mut self,
         membership: &Membership,
-        id: MessageId,
-        mut receive: Message,
+        receive: Posted,
         finish: &mut impl FnMut(MessageId),
     ) -> Result<()> {
-        let place = self.early.iter().position(|(header, _)| header.tag == receive.tag);
+        let place = self.early.iter().position(|(header, _)| header.tag == receive.message.tag);
         let Some((header, data)) = place.and_then(|place| self.early.remove(place)) else {
-            self.posted.push_back((id, receive));
+            self.posted.push_back(receive);
             return Ok(());
         };
-        header.check(&receive, membership.rank)?;
-        // SAFETY: the caller vouches for the loan.
-        unsafe { receive.bytes.as_mut() }.copy_from_slice(&data);
-        finish(id);
+        header.check(&receive.message, membership.rank)?;
+        receive.loan.write(|room| room.copy_from_slice(&data));
+        finish(receive.id);
         Ok(())
     }
 
     /// Reads what has come, and says whether it read anything.
-    ///
-    /// # Safety
-    ///
-    /// The bytes of all unfinished receives must still be on loan.
-    pub(super) unsafe fn advance(
+    pub(super) fn advance(
         &mut self,
         membership: &Membership,
         peer: usize,
@@ -228,13 +217,13 @@ impl Incoming {
                 has_moved = true;
                 continue;
             };
-            let data = match &mut frame.destination {
-                // SAFETY: the caller vouches for the loan.
-                Destination::Receive(_, receive) => unsafe { receive.bytes.as_mut() },
-                Destination::Aside(data) => data,
-            };
-            if frame.done < data.len() {
-                match ring.pop(&mut data[frame.done..]) {
+            if (frame.done as u64) < frame.header.bytes {
+                let pop = |room: &mut [u8]| ring.pop(&mut room[frame.done..]);
+                let count = match &mut frame.destination {
+                    Destination::Receive(receive) => receive.loan.write(pop),
+                    Destination::Aside(room) => pop(room),
+                };
+                match count {
                     0 => return Ok(has_moved),
                     count => frame.done += count,
                 }
@@ -244,13 +233,12 @@ impl Incoming {
             let Arriving { header, destination, .. } =
                 self.arriving.take().expect("it was just read");
             match destination {
-                Destination::Receive(id, _) => finish(id),
+                Destination::Receive(receive) => finish(receive.id),
                 Destination::Aside(data) => {
                     self.early.push_back((header, data));
                     // Its receive may have been posted while it was arriving.
-                    if let Some((id, receive)) = self.take_posted(header.tag) {
-                        // SAFETY: the caller vouches for the loan.
-                        unsafe { self.post(membership, id, receive, finish) }?;
+                    if let Some(receive) = self.take_posted(header.tag) {
+                        self.post(membership, receive, finish)?;
                     }
                 }
             }
@@ -264,23 +252,23 @@ impl Incoming {
             Some(Arriving { header, destination: Destination::Aside(_), .. }) if header.tag == tag
         );
         self.early.iter().any(|(header, _)| header.tag == tag)
-            || (is_arriving && self.posted.iter().all(|(_, receive)| receive.tag != tag))
+            || (is_arriving && self.posted.iter().all(|receive| receive.message.tag != tag))
     }
 
     fn open_frame(&mut self, ring: &Ring<'_>, receiver: usize) -> Result<Arriving> {
         let mut header: FrameHeader = bytemuck::Zeroable::zeroed();
         ring.pop(bytemuck::bytes_of_mut(&mut header));
         let destination = match self.take_posted(header.tag) {
-            Some((id, receive)) => {
-                header.check(&receive, receiver)?;
-                Destination::Receive(id, receive)
+            Some(receive) => {
+                header.check(&receive.message, receiver)?;
+                Destination::Receive(receive)
             }
             None => Destination::Aside(vec![0; header.bytes as usize]),
         };
         Ok(Arriving { header, done: 0, destination })
     }
 
-    fn take_posted(&mut self, tag: u32) -> Option<(MessageId, Message)> {
-        self.posted.remove(self.posted.iter().position(|(_, receive)| receive.tag == tag)?)
+    fn take_posted(&mut self, tag: u32) -> Option<Posted> {
+        self.posted.remove(self.posted.iter().position(|receive| receive.message.tag == tag)?)
     }
 }

@@ -16,7 +16,7 @@ use rustix::io::{Errno, retry_on_intr};
 use super::failure::FailureRecord;
 use super::protocol::{Cursors, Isolated, Round, SharedSlots, Wakeup};
 use crate::call::CallDescription;
-use crate::engine::{GUARANTEED_PIECE_BYTES, Route};
+use crate::rounds::{GUARANTEED_PIECE_BYTES, Route};
 use crate::{Error, Result};
 
 const DIRECTORY: &str = "/dev/shm";

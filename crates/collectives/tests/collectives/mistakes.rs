@@ -1,7 +1,9 @@
 //! Calls that make no sense, alone or together, are errors on every rank.
 
 use rankwise_collectives::ReduceOp::{Adasum, BAnd, Max, Sum};
-use rankwise_collectives::{AdasumMode, Communicator, DType, Error, Result, Token, Untyped};
+use rankwise_collectives::{
+    AdasumMode, Communicator, DType, Error, Result, Token, Transfer, Untyped,
+};
 
 use crate::harness::{join, on_ranks, options};
 
@@ -204,4 +206,24 @@ fn ranks_that_disagree_on_who_is_joining_are_told() {
             assert!(error.contains(expected), "{error}");
         }
     }
+}
+
+#[test]
+fn received_bools_are_valid_however_the_call_is_left() {
+    on_ranks([2], || {
+        let world = join(&options());
+        let mut wild = Untyped::new(DType::Bool, vec![0u8, 2, 255]).unwrap();
+        if world.rank() == 0 {
+            (0..3).for_each(|_| world.send(&wild, 1, 0).unwrap());
+            return world.broadcast(&mut wild, 0).unwrap();
+        }
+        let mut received = [[false; 3]; 4];
+        let mut forgotten = [Transfer::recv(&mut received[0], 0, 0)];
+        world.exchange(&mut forgotten).unwrap();
+        std::mem::forget(forgotten);
+        world.recv(&mut received[1], 0, 0).unwrap();
+        received[2] = world.start_recv([false; 3], 0, 0).wait().unwrap();
+        world.broadcast(&mut received[3], 0).unwrap();
+        assert_eq!(bytemuck::cast_slice::<_, u8>(received.as_flattened()), [0, 1, 1].repeat(4));
+    });
 }

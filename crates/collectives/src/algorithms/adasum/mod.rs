@@ -15,9 +15,9 @@ use strip::{Remainders, Strip, plan};
 use tree::Forest;
 
 use super::reduce::{all_reduce, suits_one_round};
-use super::{copy, fetched, pair, peers, with_list};
+use super::{copy, fetched, peers, with_list};
 use crate::Result;
-use crate::engine::{Engine, Reduction, Route};
+use crate::rounds::{Reduction, Rounds, Route};
 
 /// Tensors are taken in batches of about this many rounds, so that the second pass over a batch
 /// finds it in cache.
@@ -38,7 +38,7 @@ pub enum AdasumMode {
 
 /// Given each rank's host in `hosts`, it averages within hosts first.
 pub(crate) fn in_place(
-    engine: &mut dyn Engine,
+    engine: &mut (impl Rounds + ?Sized),
     dtype: DType,
     tensors: &mut [&mut [u8]],
     hosts: Option<&[usize]>,
@@ -51,34 +51,12 @@ pub(crate) fn in_place(
         let mut cancelling = in_one_round(engine, dtype, tensors, bytes)?;
         return in_batches(engine, dtype, &mut cancelling, None);
     }
-    if hosts.is_some() {
-        return in_batches(engine, dtype, tensors, hosts);
-    }
-    let (long, mut short): (Vec<_>, Vec<_>) = (tensors.iter_mut().map(|tensor| &mut **tensor))
-        .partition(|tensor| pair::suits(engine, tensor));
-    long.into_iter().try_for_each(|tensor| pair::adasum(engine, dtype, tensor))?;
-    in_batches(engine, dtype, &mut short, None)
-}
-
-/// Leaves `input` as it is, and fills `output` with its Adasum from byte `start` on.
-pub(crate) fn of_copy(
-    engine: &mut dyn Engine,
-    dtype: DType,
-    input: &[u8],
-    start: usize,
-    output: &mut [u8],
-) -> Result<()> {
-    let mut aligned = vec![0u64; input.len().div_ceil(size_of::<u64>())];
-    let tensor = &mut bytemuck::cast_slice_mut(&mut aligned)[..input.len()];
-    tensor.copy_from_slice(input);
-    in_place(engine, dtype, &mut [tensor], None)?;
-    copy::take(engine.simd(), &tensor[start..], output);
-    Ok(())
+    in_batches(engine, dtype, tensors, hosts)
 }
 
 /// Every rank reads all tensors whole. Returns, unchanged, those that have no reliable weights.
 fn in_one_round<'a>(
-    engine: &mut dyn Engine,
+    engine: &mut (impl Rounds + ?Sized),
     dtype: DType,
     tensors: &'a mut [&mut [u8]],
     bytes: usize,
@@ -113,7 +91,7 @@ fn in_one_round<'a>(
 }
 
 fn in_batches(
-    engine: &mut dyn Engine,
+    engine: &mut (impl Rounds + ?Sized),
     dtype: DType,
     mut tensors: &mut [&mut [u8]],
     hosts: Option<&[usize]>,
@@ -138,7 +116,7 @@ fn in_batches(
 }
 
 fn transposed(
-    engine: &mut dyn Engine,
+    engine: &mut (impl Rounds + ?Sized),
     strips: &mut [Strip<'_>],
     forest: &mut Forest,
 ) -> Result<()> {

@@ -6,7 +6,7 @@ use rankwise_kernels::Source;
 use rankwise_schema::DType;
 
 use crate::algorithms::{copy, peers, with_list};
-use crate::engine::Engine;
+use crate::rounds::Rounds;
 
 /// Parts are cut at multiples of this, so that they are as well aligned as their tensor.
 const PART_UNIT: usize = 64;
@@ -25,7 +25,7 @@ impl Strip<'_> {
     }
 
     /// Replaces the cut's window of each peer's part with what that peer sent in the last round.
-    pub(super) fn collect(&mut self, engine: &dyn Engine, cut: &Cut) {
+    pub(super) fn collect(&mut self, engine: &(impl Rounds + ?Sized), cut: &Cut) {
         let inbox = engine.inbox();
         for peer in peers(engine) {
             let part = &mut self.bytes[peer * self.part_bytes..];

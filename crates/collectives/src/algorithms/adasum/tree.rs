@@ -11,7 +11,7 @@ use rankwise_schema::{DType, ReduceOp};
 
 use super::strip::{Cut, Strip};
 use crate::algorithms::with_list;
-use crate::engine::Engine;
+use crate::rounds::Rounds;
 
 /// The trees of one batch of tensors.
 pub(super) struct Forest {
@@ -93,7 +93,12 @@ impl Forest {
     }
 
     /// Takes in the peers' slices of a window, in place of what was sent to them.
-    pub(super) fn receive(&mut self, engine: &dyn Engine, strip: &mut Strip<'_>, cut: &Cut) {
+    pub(super) fn receive(
+        &mut self,
+        engine: &(impl Rounds + ?Sized),
+        strip: &mut Strip<'_>,
+        cut: &Cut,
+    ) {
         let window = &cut.window;
         if self.hosts.is_empty() {
             // The arithmetic goes first, so that it is done while the peers' lines are on their way.

@@ -1,4 +1,4 @@
-//! Sum and Adasum for two ranks with a [pair buffer](Engine::pair_buffer). Each round, a rank takes
+//! Sum and Adasum for two ranks with a pair buffer. Each round, a rank takes
 //! the peer's chunk out of the pair buffer and leaves its own next chunk in the same lines, in one
 //! pass.
 
@@ -6,9 +6,11 @@ use bytemuck::{bytes_of, pod_read_unaligned};
 use rankwise_kernels::{Source, Weights, adasum_weights};
 use rankwise_schema::DType;
 
-use super::copy::put;
+use super::SharedMemory;
 use crate::Result;
-use crate::engine::{Engine, Reduction, Route};
+use crate::algorithms::copy::{put, take};
+use crate::engine::Engine;
+use crate::rounds::{Reduction, Rounds, Route};
 
 /// Halves are cut at multiples of this, so that they are as well aligned as their tensor.
 const HALF_UNIT: usize = 64;
@@ -17,14 +19,14 @@ type Gram = [f64; 3];
 
 /// Whether there is a pair buffer, and `data` fills enough of them: the first and the last are not
 /// fused.
-pub(super) fn suits(engine: &mut (impl Engine + ?Sized), data: &[u8]) -> bool {
+pub(super) fn suits(engine: &mut SharedMemory, data: &[u8]) -> bool {
     (1..=data.len() / 4).contains(&engine.pair_buffer().len())
 }
 
 /// Both ranks send all of `data`, and both reduce all of it.
 #[inline(never)]
 pub(super) fn all_reduce(
-    engine: &mut (impl Engine + ?Sized),
+    engine: &mut SharedMemory,
     data: &mut [u8],
     Reduction { dtype, op }: Reduction,
 ) -> Result<()> {
@@ -38,8 +40,8 @@ pub(super) fn all_reduce(
     Ok(())
 }
 
-/// The steps of [`adasum`](super::adasum), with each rank keeping one half of the tensor.
-pub(super) fn adasum(engine: &mut dyn Engine, dtype: DType, tensor: &mut [u8]) -> Result<()> {
+/// The steps of [`adasum`](crate::algorithms::adasum), with each rank keeping one half of the tensor.
+pub(super) fn adasum(engine: &mut SharedMemory, dtype: DType, tensor: &mut [u8]) -> Result<()> {
     let half = tensor.len() / (2 * HALF_UNIT) * HALF_UNIT;
     let (halves, remainder) = tensor.split_at_mut(2 * half);
     let (mut own, mut other) = halves.split_at_mut(half);
@@ -52,7 +54,12 @@ pub(super) fn adasum(engine: &mut dyn Engine, dtype: DType, tensor: &mut [u8]) -
 }
 
 /// Trades `other` for the peer's version of `own`, and returns the Gram matrix of the two.
-fn transpose(engine: &mut dyn Engine, dtype: DType, own: &[u8], other: &mut [u8]) -> Result<Gram> {
+fn transpose(
+    engine: &mut SharedMemory,
+    dtype: DType,
+    own: &[u8],
+    other: &mut [u8],
+) -> Result<Gram> {
     let (simd, limit, mut gram) = (engine.simd(), engine.pair_buffer().len(), Gram::default());
     let (mut owns, mut others) = (own.chunks(limit), other.chunks_mut(limit).peekable());
     put(simd, upcoming(others.peek()), engine.pair_buffer());
@@ -66,7 +73,7 @@ fn transpose(engine: &mut dyn Engine, dtype: DType, own: &[u8], other: &mut [u8]
 /// Shares the halves' matrices, and the few bytes that equal halves leave over, which both ranks
 /// then reduce. Like `gram`, the weights have this rank's tensor first.
 fn weigh(
-    engine: &mut dyn Engine,
+    engine: &mut SharedMemory,
     dtype: DType,
     gram: Gram,
     remainder: &mut [u8],
@@ -91,7 +98,7 @@ fn weigh(
 
 /// Replaces `own` with its weighted sum with `other`, and `other` with the peer's.
 fn combine(
-    engine: &mut dyn Engine,
+    engine: &mut SharedMemory,
     dtype: DType,
     own: &mut [u8],
     other: &mut [u8],
@@ -105,7 +112,7 @@ fn combine(
         engine.barrier()?;
         awaited = other;
     }
-    super::copy::take(simd, engine.pair_buffer(), awaited);
+    take(simd, engine.pair_buffer(), awaited);
     Ok(())
 }
 
