@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import signal
 import sys
 import traceback
 from multiprocessing.connection import Client
@@ -42,5 +43,9 @@ def serve(connection):
 
 
 if __name__ == "__main__":
+    # A forked rank inherits the handlers with which torchrun stops its job.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
     with Client(sys.argv[1]) as connection, contextlib.suppress(EOFError):
         serve(connection)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -19,6 +20,8 @@ GRACE_S = 10
 BOTH_BACKENDS = ("gloo", "rankwise")
 ROOT = Path(__file__).resolve().parents[2]
 TEST_HOSTS = ROOT / "scripts/test-hosts"
+TORCHRUN = ("-m", "torch.distributed.run")
+FORKING_TORCHRUN = (str(Path(__file__).with_name("forking_torchrun.py")),)
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "GLOO_SOCKET_IFNAME": "lo",
@@ -57,20 +60,20 @@ def require(prerequisite, reason):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
-def torchrun(ranks):
+def torchrun(ranks, launcher=TORCHRUN):
     """The start of a command line that runs a script on `ranks` local ranks."""
     return [
-        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
+        *(sys.executable, *launcher, f"--nproc-per-node={ranks}"),
         *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
     ]
 
 
-def torchrun_on_two_hosts(ranks):
+def torchrun_on_two_hosts(ranks, launcher=TORCHRUN):
     """Like `torchrun`, with rank 0 on one host and the rest on another."""
     works = subprocess.run([TEST_HOSTS, "run", "1", "true"]).returncode == 0
     require(works, "this machine cannot make network namespaces")
     on_each_host = (
-        'GLOO_SOCKET_IFNAME=eth0 exec "$0" -m torch.distributed.run --master-addr=host0 --nnodes=2'
+        f'GLOO_SOCKET_IFNAME=eth0 exec "$0" {shlex.join(launcher)} --master-addr=host0 --nnodes=2'
         f' --node-rank=$TEST_HOST --nproc-per-node=$((TEST_HOST ? {ranks - 1} : 1)) "$@"'
     )
     return [TEST_HOSTS, "each", "2", "sh", "-c", on_each_host, sys.executable]
@@ -146,7 +149,8 @@ class Job:
             listener.listen(self._size)
             worker = Path(__file__).with_name("job_worker.py")
             self._launcher = subprocess.Popen(
-                [*self._command(self._size), worker, address], env=os.environ | ENVIRONMENT
+                [*self._command(self._size, FORKING_TORCHRUN), worker, address],
+                env=os.environ | ENVIRONMENT,
             )
             deadline = time.monotonic() + MAX_WAIT_S
             while len(self._ranks) < self._size:
