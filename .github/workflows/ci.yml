@@ -18,9 +18,6 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-node@v4
-        with:
-          node-version: 22
       - run: rustup component add clippy rustfmt
       # The public traces are not in the repository, so the tests that read them are skipped here.
       - run: env -u CI scripts/test
