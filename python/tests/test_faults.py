@@ -9,7 +9,8 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from jobs import on_ranks
+from jobs import MAX_WAIT_S, on_ranks
+from rankwise._backend import Backend
 from torch.distributed import DistBackendError, ReduceOp
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
@@ -174,3 +175,23 @@ def test_initialising_again_on_the_same_store(ranks):
             dist.init_process_group("rankwise", store=store, rank=rank, world_size=size)
             dist.all_reduce(total := torch.ones(1))
             assert total == size
+
+
+@on_ranks(3, backends=["rankwise"])
+def test_a_restarted_job_comes_up_on_the_store_of_one_that_failed_to():
+    """torchrun keeps its store, and its ranks may find the keys of an earlier attempt there."""
+    rank, shared = dist.get_rank(), dist.group.WORLD.get_group_store()
+    for victim in (1, 2):
+        store = dist.PrefixStore(f"without rank {victim}", shared)
+        for _ in range(2):
+            if rank != victim:
+                with pytest.raises(DistBackendError, match="to join the group"):
+                    Backend(store, rank, [0, 1, 2], timedelta(milliseconds=50), "0")
+            dist.barrier()
+        if rank == 0:
+            # It comes last, when the victim has joined the attempt that failed.
+            store.wait([f"{store.get('token').decode()} rank {victim}"])
+        restarted = Backend(store, rank, [0, 1, 2], timedelta(seconds=MAX_WAIT_S), "0")
+        restarted.allreduce([total := torch.ones(1)], dist.AllreduceOptions()).wait()
+        assert total == 3
+        restarted.shutdown()
