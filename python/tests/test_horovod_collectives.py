@@ -198,6 +198,19 @@ def test_wrong_calls_are_errors_on_every_rank_and_leave_the_job_usable():
         assert isinstance(raised.value, ValueError)
     with pytest.raises(ValueError, match="not both"):
         hvd.allreduce(one, average=True, op=hvd.Sum)
+    # Each of these raises on rank 0 before its call has started.
+    for call, right, wrong in [
+        (lambda op: hvd.allreduce(one, op=op), hvd.Sum, 9),
+        (lambda tensor: hvd.allreduce_(tensor, name="named"), one, None),
+        (lambda root: hvd.broadcast(one, root), 0, "first"),
+        (hvd.allgather, one, None),
+        (lambda splits: hvd.alltoall(one, splits), [1, 0], 1),
+        (lambda op: hvd.reducescatter(one, op=op), hvd.Sum, 9),
+        (lambda item: hvd.broadcast_object(item, name="named"), 1, threading.Lock()),
+        (hvd.allgather_object, 1, threading.Lock()),
+    ]:
+        with pytest.raises(Exception, match=r"\(on rank 0\)" if rank else None):
+            call(right if rank else wrong)
 
     for _ in in_order(0, 1):
         handles = [hvd.allreduce_async(one * n, name="again") for n in range(3)]

@@ -26,6 +26,7 @@ if sys.platform != "linux":
     raise ImportError('the rankwise backend needs Linux: use "gloo" here')
 
 from rankwise._backend.backend import Backend  # noqa: E402
+from rankwise._backend.pytorch_functions import watch_refusals  # noqa: E402
 
 __all__ = ["Backend", "backend_of"]
 
@@ -39,9 +40,21 @@ if not (os.environ.get("TORCH_FR_BUFFER_SIZE") or os.environ.get("TORCH_NCCL_TRA
 
 def backend_of(group: dist.ProcessGroup | None) -> Backend | None:
     """The group's CPU backend, if it is this one and all the group's ranks are on one host."""
-    group = group or dist.group.WORLD
+    backend = _cpu_backend(group)
+    return backend if backend and backend.is_on_one_host else None
+
+
+def _cpu_backend(group: object) -> Backend | None:
+    group = dist.group.WORLD if group is None else group
     cpu = torch.device("cpu")
-    if group is None or cpu not in group._device_types:
-        return None
-    backend = group._get_backend(cpu)
-    return backend if isinstance(backend, Backend) and backend.is_on_one_host else None
+    if isinstance(group, dist.ProcessGroup) and cpu in group._device_types:
+        group = group._get_backend(cpu)
+    return group if isinstance(group, Backend) else None
+
+
+def _count_refusal(group: object, is_message: bool) -> None:
+    if backend := _cpu_backend(group):
+        backend.count_refusal(is_message=is_message)
+
+
+watch_refusals(_count_refusal)

@@ -1,10 +1,11 @@
 """The methods that PyTorch calls on a backend."""
 
+import contextlib
 import weakref
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -12,8 +13,9 @@ from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 from torch.autograd import profiler
 
+from rankwise._backend.agreement import Agreement, message_note, note_on
 from rankwise._backend.collectives import Collectives, row_counts
-from rankwise._backend.messages import Ended, Messages
+from rankwise._backend.messages import Messages
 from rankwise._backend.queue import Body, Queue
 from rankwise._backend.recorder import recorder_of
 from rankwise._backend.rendezvous import connect
@@ -33,19 +35,6 @@ Handle = dist.Work | None
 _BLOCKING_CALLS_NEED_WORK = torch.__version__ < "2.16"
 
 
-def _only(tensors: Sequence[Tensor]) -> Tensor:
-    if len(tensors) != 1:
-        raise ValueError(f"this call takes one tensor per rank, not {len(tensors)}")
-    return tensors[0]
-
-
-def _only_list(lists: Sequence[Tensors]) -> Tensors:
-    """Ranks that are not the root pass no list."""
-    if len(lists) > 1:
-        raise ValueError(f"this call takes one list of tensors per rank, not {len(lists)}")
-    return lists[0] if lists else []
-
-
 class Backend(c10d.Backend):
     """One rank's membership of one process group."""
 
@@ -63,6 +52,8 @@ class Backend(c10d.Backend):
         self._timeout = timeout
         self._sequence = 0
         self._calls = Collectives(self._transport, rank, size)
+        self._agreement = Agreement(self._transport, global_ranks)
+        self._refused_messages = 0
         self._messages = Messages(self._transport, size, timeout, name)
         self._queue = Queue(self._transport, name, callers_may_run=self.is_on_one_host)
         self._spans = Spans(name, size)
@@ -79,7 +70,11 @@ class Backend(c10d.Backend):
         outputs: Tensors,
         body: Body,
         details: Callable[[], Details] = dict,
+        *,
+        count: int = 1,
     ) -> Handle:
+        """`count` is the number of tensors that a coalesced call handles one by one."""
+        body = partial(self._agreement.run, kind, note_on(inputs or outputs, count), body)
         self._sequence += 1
         self._recorded.collectives += 1
         entry = self._recorder.begin(self._recorded, kind, inputs, outputs)
@@ -101,6 +96,38 @@ class Backend(c10d.Backend):
             queue.run(body)
         return Finished(outputs) if _BLOCKING_CALLS_NEED_WORK else None
 
+    def count_refusal(self, *, is_message: bool = False) -> None:
+        """Keeps this rank's next call from being paired with the one that it has refused."""
+        if is_message:
+            self._refused_messages += 1
+            return
+        # It is counted behind the calls that are queued, unless the group has been destroyed.
+        with contextlib.suppress(RuntimeError):
+            self._queue.start(self._agreement.count_refusal, [])
+
+    def _refuse(self, reason: str) -> NoReturn:
+        self.count_refusal()
+        raise ValueError(reason)
+
+    def _only(self, tensors: Sequence[Tensor]) -> Tensor:
+        if len(tensors) != 1:
+            self._refuse(f"this call takes one tensor per rank, not {len(tensors)}")
+        return tensors[0]
+
+    def _only_list(self, lists: Sequence[Tensors]) -> Tensors:
+        """Ranks that are not the root pass no list."""
+        if len(lists) > 1:
+            self._refuse(f"this call takes one list of tensors per rank, not {len(lists)}")
+        return lists[0] if lists else []
+
+    def _for_each(
+        self, call: Callable[..., object], outputs: Sequence[object], inputs: Tensors
+    ) -> Body:
+        """A coalesced call. The engine's calls are so cheap that packing would not pay."""
+        if len(outputs) != len(inputs):
+            self._refuse(f"there are {len(outputs)} outputs for {len(inputs)} inputs")
+        return lambda: [call(output, input) for output, input in zip(outputs, inputs, strict=True)]
+
     def _with_timeout(self, timeout: timedelta, body: Body) -> Body:
         def timed() -> None:
             self._transport.set_timeout(timeout)
@@ -112,45 +139,47 @@ class Backend(c10d.Backend):
         return timed
 
     def allreduce(self, tensors: Tensors, options: Options) -> Handle:
-        _only(tensors)
+        self._only(tensors)
         return self.allreduce_coalesced(tensors, options)
 
     allreduce_sparse = allreduce
 
     def allreduce_coalesced(self, tensors: Tensors, options: Options) -> Handle:
         body = partial(self._calls.all_reduce, tensors, options.reduceOp)
-        return self._issue("all_reduce", options, tensors, tensors, body)
+        return self._issue("all_reduce", options, tensors, tensors, body, count=len(tensors))
 
     def adasum(self, flat: Tensor, lengths: Sequence[int]) -> dist.Work:
         """Starts Adasum in place on tensors that lie back to back in `flat`, on one host."""
         if not isinstance(self._transport, SharedMemory):
-            raise ValueError("the engine's Adasum needs all ranks on one host")
-        if not flat.is_cpu or dense(flat) is not flat:
-            raise ValueError("the engine's Adasum needs a contiguous CPU tensor of real numbers")
+            self._refuse("the engine's Adasum needs all ranks on one host")
+        if not flat.is_cpu or flat.is_sparse or dense(flat) is not flat:
+            self._refuse("the engine's Adasum needs a contiguous CPU tensor of real numbers")
         body = partial(self._transport.adasum, flat, list(lengths))
         work = self._issue("all_reduce", c10d.AllreduceOptions(), [flat], [flat], body)
         assert work is not None, "options are asynchronous by default"
         return work
 
     def reduce(self, tensors: Tensors, options: Options) -> Handle:
-        body = partial(self._calls.reduce, _only(tensors), options.reduceOp, options.rootRank)
+        body = partial(self._calls.reduce, self._only(tensors), options.reduceOp, options.rootRank)
         return self._issue("reduce", options, tensors, tensors, body)
 
     def broadcast(self, tensors: Tensors, options: Options) -> Handle:
-        body = partial(self._calls.broadcast, _only(tensors), options.rootRank)
+        body = partial(self._calls.broadcast, self._only(tensors), options.rootRank)
         return self._issue("broadcast", options, tensors, tensors, body)
 
     def allgather(self, lists: list[Tensors], inputs: Tensors, options: Options) -> Handle:
-        outputs = _only_list(lists)
-        body = partial(self._calls.all_gather, outputs, _only(inputs))
+        outputs = self._only_list(lists)
+        body = partial(self._calls.all_gather, outputs, self._only(inputs))
         return self._issue("all_gather", options, inputs, outputs, body)
 
     def allgather_coalesced(
         self, by_rank: list[Tensors], inputs: Tensors, options: Options
     ) -> Handle:
-        body = _for_each(self._calls.all_gather, list(zip(*by_rank, strict=True)), inputs)
+        if len(set(map(len, by_rank))) > 1:
+            self._refuse("the ranks' lists of outputs differ in length")
+        body = self._for_each(self._calls.all_gather, list(zip(*by_rank, strict=True)), inputs)
         outputs = [output for outputs in by_rank for output in outputs]
-        return self._issue("all_gather", options, inputs, outputs, body)
+        return self._issue("all_gather", options, inputs, outputs, body, count=len(inputs))
 
     def all_gather_single(self, output: Tensor, input: Tensor, options: Options) -> Handle:
         body = partial(self._calls.all_gather_single, output, input)
@@ -159,12 +188,12 @@ class Backend(c10d.Backend):
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, options: Options
     ) -> Handle:
-        body = _for_each(self._calls.all_gather_single, outputs, inputs)
-        return self._issue("all_gather", options, inputs, outputs, body)
+        body = self._for_each(self._calls.all_gather_single, outputs, inputs)
+        return self._issue("all_gather", options, inputs, outputs, body, count=len(inputs))
 
     def gather(self, lists: list[Tensors], inputs: Tensors, options: Options) -> Handle:
-        outputs = _only_list(lists)
-        body = partial(self._calls.gather, outputs, _only(inputs), options.rootRank)
+        outputs = self._only_list(lists)
+        body = partial(self._calls.gather, outputs, self._only(inputs), options.rootRank)
         return self._issue("gather", options, inputs, outputs, body)
 
     def gather_single(self, output: Tensor, input: Tensor, options: Options) -> Handle:
@@ -172,13 +201,13 @@ class Backend(c10d.Backend):
         return self._issue("gather", options, [input], [output], body)
 
     def scatter(self, outputs: Tensors, lists: list[Tensors], options: Options) -> Handle:
-        inputs = _only_list(lists)
-        body = partial(self._calls.scatter, _only(outputs), inputs, options.rootRank)
+        inputs = self._only_list(lists)
+        body = partial(self._calls.scatter, self._only(outputs), inputs, options.rootRank)
         return self._issue("scatter", options, inputs, outputs, body)
 
     def reduce_scatter(self, outputs: Tensors, lists: list[Tensors], options: Options) -> Handle:
-        inputs = _only_list(lists)
-        body = partial(self._calls.reduce_scatter, _only(outputs), inputs, options.reduceOp)
+        inputs = self._only_list(lists)
+        body = partial(self._calls.reduce_scatter, self._only(outputs), inputs, options.reduceOp)
         return self._issue("reduce_scatter", options, inputs, outputs, body)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, options: Options) -> Handle:
@@ -189,8 +218,8 @@ class Backend(c10d.Backend):
         self, outputs: Tensors, inputs: Tensors, options: Options
     ) -> Handle:
         call = partial(self._calls.reduce_scatter_single, op=options.reduceOp)
-        body = _for_each(call, outputs, inputs)
-        return self._issue("reduce_scatter", options, inputs, outputs, body)
+        body = self._for_each(call, outputs, inputs)
+        return self._issue("reduce_scatter", options, inputs, outputs, body, count=len(inputs))
 
     def all_to_all_single(
         self,
@@ -201,8 +230,11 @@ class Backend(c10d.Backend):
         options: Options,
     ) -> Handle:
         def splits() -> Details:
-            sent = row_counts(input, input_rows, self.size())
-            received = row_counts(output, output_rows, self.size())
+            try:
+                sent = row_counts(input, input_rows, self.size())
+                received = row_counts(output, output_rows, self.size())
+            except ValueError:  # The call itself is refused, in its turn.
+                return {}
             return split_details(sent, received) if input_rows or output_rows else {}
 
         body = partial(self._calls.all_to_all_single, output, input, output_rows, input_rows)
@@ -224,33 +256,35 @@ class Backend(c10d.Backend):
         self.barrier(options)
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Handle:
-        post = partial(self._messages.send, _only(tensors), peer, tag)
-        return self._issue_message("send", tensors, post, "Dst Rank", peer)
+        return self._issue_message("send", tensors, peer, tag, self._messages.send)
 
     def recv(self, tensors: Tensors, peer: int | None, tag: int) -> Handle:
-        post = partial(self._messages.recv, _only(tensors), peer, tag)
-        return self._issue_message("recv", tensors, post, "Src Rank", peer)
+        return self._issue_message("recv", tensors, peer, tag, self._messages.recv)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Handle:
         return self.recv(tensors, 1 - self.rank() if self.size() == 2 else None, tag)
 
     def _issue_message(
-        self,
-        kind: str,
-        tensors: Tensors,
-        post: Callable[[Ended], Pending],
-        role: str,
-        peer: int | None,
+        self, kind: str, tensors: Tensors, peer: int | None, tag: int, post: Callable[..., Pending]
     ) -> Handle:
-        if peer is not None and not 0 <= peer < self.size():
-            raise ValueError(f"peer {peer} is not among the group's {self.size()} ranks")
         route = f"{self.rank()}{'->' if kind == 'send' else '<-'}{'?' if peer is None else peer}"
-        start = partial(self._recorder.post, self._recorded, f"{kind} {route}", tensors, post)
-        if not profiler._is_profiler_enabled:
-            return start()
-        details = {} if peer is None else {role: self._global_ranks[peer]}
-        arguments = self._spans.describe(kind, tensors, tensors, details)
-        return self._spans.asynchronous(arguments, start)
+        try:
+            if len(tensors) != 1:
+                raise ValueError(f"a message is one tensor, not {len(tensors)}")
+            if peer is not None and not 0 <= peer < self.size():
+                raise ValueError(f"peer {peer} is not among the group's {self.size()} ranks")
+            note = message_note(tensors[0], self._refused_messages)
+            post = partial(post, tensors[0], note, peer, tag)
+            start = partial(self._recorder.post, self._recorded, f"{kind} {route}", tensors, post)
+            if not profiler._is_profiler_enabled:
+                return start()
+            role = "Dst Rank" if kind == "send" else "Src Rank"
+            details = {} if peer is None else {role: self._global_ranks[peer]}
+            arguments = self._spans.describe(kind, tensors, tensors, details)
+            return self._spans.asynchronous(arguments, start)
+        except Exception:
+            self.count_refusal(is_message=True)
+            raise
 
     def getBackendName(self) -> str:
         return NAME
@@ -293,10 +327,3 @@ class Backend(c10d.Backend):
     def shutdown(self) -> None:
         self._queue.close()
         self._stop_recording()
-
-
-def _for_each(call: Callable[..., object], outputs: Sequence[object], inputs: Tensors) -> Body:
-    """A coalesced call. The engine's calls are so cheap that packing the tensors would not pay."""
-    if len(outputs) != len(inputs):
-        raise ValueError(f"there are {len(outputs)} outputs for {len(inputs)} inputs")
-    return lambda: [call(output, input) for output, input in zip(outputs, inputs, strict=True)]

@@ -10,8 +10,8 @@ from functools import partial
 from torch import Tensor
 from torch.futures import Future
 
+from rankwise._backend.agreement import incoming, outgoing
 from rankwise._backend.shared_memory import SharedMemory
-from rankwise._backend.tensors import dense, restore
 from rankwise._backend.transport import Transfer, Transport
 from rankwise._backend.work import NO_TIMEOUT, Pending, public_error
 from rankwise._native import GroupError
@@ -36,14 +36,13 @@ class Messages:
         # Keeps two receives from any source from claiming one message.
         self._claiming = threading.Lock()
 
-    def send(self, tensor: Tensor, peer: int, tag: int, ended: Ended) -> Pending:
+    def send(self, tensor: Tensor, note: str, peer: int, tag: int, ended: Ended) -> Pending:
         with self._starting(tag):
-            transfer = self._transport.send(dense(tensor), peer, tag)
+            transfer = self._transport.send(outgoing(tensor, note), peer, tag)
         return _Message(tensor, transfer, lambda: None, lambda: peer, ended, self._group_name)
 
-    def recv(self, tensor: Tensor, peer: int | None, tag: int, ended: Ended) -> Pending:
-        data = dense(tensor)
-        settle = partial(restore, tensor, data)
+    def recv(self, tensor: Tensor, note: str, peer: int | None, tag: int, ended: Ended) -> Pending:
+        data, settle = incoming(tensor, note, self._transport)
         with self._starting(tag):
             if peer is not None:
                 transfer = self._transport.recv(data, peer, tag)

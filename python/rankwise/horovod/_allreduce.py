@@ -10,6 +10,7 @@ from ._matching import Description, Kind, types_of
 from ._options import Average, Compression, Compressor, Op, Sum, chosen_op
 from ._process_sets import ProcessSet, global_process_set, negotiator_of, start
 from ._reduction import can_reduce
+from ._refusals import fails_on_all_ranks
 from ._tensors import copy_of, differentiable, fault_in, gradient_name, lend, take_back
 
 _FIRST = operator.itemgetter(0)
@@ -76,6 +77,7 @@ def allreduce_async_(
     )._then(_FIRST)
 
 
+@fails_on_all_ranks(Kind.ALLREDUCE)
 def grouped_allreduce(
     tensors: Sequence[Tensor],
     average: bool | None = None,
@@ -126,6 +128,7 @@ def grouped_allreduce_(
     )
 
 
+@fails_on_all_ranks(Kind.ALLREDUCE)
 def grouped_allreduce_async(
     tensors: Sequence[Tensor],
     average: bool | None = None,
@@ -141,6 +144,7 @@ def grouped_allreduce_async(
     return Handle(call, _outputs)
 
 
+@fails_on_all_ranks(Kind.ALLREDUCE)
 def grouped_allreduce_async_(
     tensors: Sequence[Tensor],
     average: bool | None = None,

@@ -12,6 +12,7 @@ from ._job import rank
 from ._matching import JOIN, Description, Kind, Request, types_of
 from ._options import Average, Compression, Compressor, Op, Sum
 from ._process_sets import ProcessSet, global_process_set, negotiator_of, start, submit
+from ._refusals import fails_on_all_ranks
 from ._tensors import copy_of, differentiable, fault_in, gradient_name, lend, take_back
 
 _FIRST = operator.itemgetter(0)
@@ -39,6 +40,7 @@ def join(device: int = -1) -> int:
     return max(call.match.notes, key=call.match.notes.__getitem__)
 
 
+@fails_on_all_ranks(Kind.BROADCAST)
 def broadcast(
     tensor: Tensor,
     root_rank: int,
@@ -68,6 +70,7 @@ def broadcast_(
     return synchronize(broadcast_async_(tensor, root_rank, name, process_set))
 
 
+@fails_on_all_ranks(Kind.BROADCAST)
 def broadcast_async(
     tensor: Tensor,
     root_rank: int,
@@ -79,6 +82,7 @@ def broadcast_async(
     return broadcast_async_(copy, root_rank, name, process_set)
 
 
+@fails_on_all_ranks(Kind.BROADCAST)
 def broadcast_async_(
     tensor: Tensor,
     root_rank: int,
@@ -124,6 +128,7 @@ def allgather_async(
     return grouped_allgather_async([tensor], name, process_set)._then(_FIRST)
 
 
+@fails_on_all_ranks(Kind.ALLGATHER)
 def grouped_allgather(
     tensors: Sequence[Tensor],
     name: str | None = None,
@@ -150,6 +155,7 @@ def grouped_allgather(
     return differentiable(tensors, forward, backward)
 
 
+@fails_on_all_ranks(Kind.ALLGATHER)
 def grouped_allgather_async(
     tensors: Sequence[Tensor],
     name: str | None = None,
@@ -178,6 +184,7 @@ def start_allgather(
     return Handle(call, lambda call: list(call.outputs))
 
 
+@fails_on_all_ranks(Kind.ALLGATHER)
 def sparse_allreduce_async(
     tensor: Tensor, name: str | None, op: Op, process_set: ProcessSet = global_process_set
 ) -> Callable[[], Tensor]:
@@ -226,6 +233,7 @@ def alltoall(
     return output if splits is None else (output, counts[0].clone())
 
 
+@fails_on_all_ranks(Kind.ALLTOALL)
 def alltoall_async(
     tensor: Tensor,
     splits: Tensor | Sequence[int] | None = None,
@@ -292,6 +300,7 @@ def reducescatter_async(
     )._then(_FIRST)
 
 
+@fails_on_all_ranks(Kind.REDUCESCATTER)
 def grouped_reducescatter(
     tensors: Sequence[Tensor],
     name: str | None = None,
@@ -324,6 +333,7 @@ def grouped_reducescatter(
     ]
 
 
+@fails_on_all_ranks(Kind.REDUCESCATTER)
 def grouped_reducescatter_async(
     tensors: Sequence[Tensor],
     name: str | None = None,

@@ -1,6 +1,7 @@
 """Subsets of the job's ranks, and the start of every call on one."""
 
 import operator
+import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -123,9 +124,18 @@ def start(
     return submit(negotiator, Call(request, tensors))
 
 
+class _Submitted(threading.local):
+    count = 0
+
+
+submitted = _Submitted()
+"""The calls that the current thread has made."""
+
+
 def submit(negotiator: Negotiator, call: Call) -> Call:
     _timeline.observe(call, negotiator.group)
     negotiator.submit(call)
+    submitted.count += 1
     return call
 
 

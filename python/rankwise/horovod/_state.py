@@ -17,6 +17,7 @@ from ._job import rank
 from ._matching import Description, Kind
 from ._operations import as_tensor, split_bytes
 from ._process_sets import ProcessSet, global_process_set, negotiator_of, start
+from ._refusals import fails_on_all_ranks
 
 _Object = TypeVar("_Object")
 
@@ -32,6 +33,7 @@ def dumps(obj: object) -> bytes:
         return data
 
 
+@fails_on_all_ranks(Kind.BROADCAST, ".size")
 def broadcast_object(
     obj: _Object,
     root_rank: int = 0,
@@ -56,6 +58,7 @@ def broadcast_object(
     return obj if is_root else pickle.loads(split_bytes(buffer, [length])[0])
 
 
+@fails_on_all_ranks(Kind.ALLGATHER, ".bytes")
 def allgather_object(
     obj: _Object, name: str | None = None, process_set: ProcessSet = global_process_set
 ) -> list[_Object]:
@@ -67,6 +70,7 @@ def allgather_object(
     return [pickle.loads(data) for data in split_bytes(gathered, lengths)]
 
 
+@fails_on_all_ranks(Kind.BROADCAST)
 def broadcast_parameters(
     params: Mapping[str, Any] | Iterable[tuple[str, Tensor] | Tensor], root_rank: int
 ) -> None:

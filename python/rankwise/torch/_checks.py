@@ -17,7 +17,8 @@ _agreed = weakref.WeakKeyDictionary[object, set[int]]()
 
 def check_reducible(tensors: Sequence[Tensor]) -> None:
     for index, tensor in enumerate(tensors):
-        if tensor.dtype not in _DTYPES or _storage(tensor) != "dense":
+        is_float = isinstance(tensor, Tensor) and tensor.dtype in _DTYPES
+        if not is_float or _storage(tensor) != "dense":
             raise TypeError(
                 "Adasum needs dense tensors of float16, bfloat16, float32 or float64, "
                 f"but tensor {index} is {_describe(tensor)}"
@@ -29,11 +30,13 @@ def check_same_on_all_ranks(tensors: Sequence[Tensor], group: dist.ProcessGroup 
 
     Reading the answer stalls a GPU, so a list of device tensors is checked only on its first use.
     """
-    device = tensors[0].device if tensors else torch.device("cpu")
+    device = next((it.device for it in tensors if isinstance(it, Tensor)), torch.device("cpu"))
     if dist.get_world_size(group) == 1 or not (tensors or "cpu:" in dist.get_backend_config(group)):
         return
     descriptions = [_describe(tensor) for tensor in tensors]
-    digest = int.from_bytes(hashlib.blake2b(str(descriptions).encode(), digest_size=7).digest())
+    digest = int.from_bytes(
+        hashlib.blake2b(str(descriptions).encode(), digest_size=7).digest(), "big"
+    )
     agreed = _agreed.setdefault(group or dist.group.WORLD, set())
     if digest in agreed:
         return
@@ -58,7 +61,9 @@ def _first_difference(by_rank: Sequence[Sequence[str]]) -> str:
     )
 
 
-def _describe(tensor: Tensor) -> str:
+def _describe(tensor: object) -> str:
+    if not isinstance(tensor, Tensor):
+        return f"a {type(tensor).__name__}"
     dtype = str(tensor.dtype).removeprefix("torch.")
     return f"{_storage(tensor)} {tensor.device.type} {dtype}{list(tensor.shape)}"
 

@@ -3,7 +3,7 @@
 # No `from __future__ import annotations`: DDP compares a hook's annotations with real types.
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
@@ -35,12 +35,12 @@ def adasum_(tensors: Tensor | Iterable[Tensor], group: dist.ProcessGroup | None 
     """
     if dist.get_rank(group) < 0:
         return
-    listed = [tensors] if isinstance(tensors, Tensor) else tensors
-    detached = [tensor.detach() for tensor in listed]
+    is_one = isinstance(tensors, Tensor) or not isinstance(tensors, Iterable)
+    listed: list[Any] = [tensors] if is_one else list(tensors)
     # In this order, a tensor that is unfit on one rank alone is an error on all of them.
-    check_same_on_all_ranks(detached, group)
-    check_reducible(detached)
-    _reduce(detached, group)
+    check_same_on_all_ranks(listed, group)
+    check_reducible(listed)
+    _reduce([tensor.detach() for tensor in listed], group)
 
 
 def adasum_hook(
