@@ -31,4 +31,13 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup default 1.95
+      - run: cargo check --locked --workspace
       - run: cargo run --locked -p rankwise -- analyze examples/slow-loader
+
+  arm:
+    runs-on: ubuntu-24.04-arm
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup default 1.95
+      # Their pinned digests show that ARM gets the same bits as x86.
+      - run: env -u CI cargo test --locked -p rankwise-kernels -p rankwise-collectives

@@ -11,6 +11,7 @@ permissions:
 jobs:
   wheel:
     strategy:
+      fail-fast: false
       matrix:
         os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest]
     runs-on: ${{ matrix.os }}
@@ -26,7 +27,8 @@ jobs:
           manylinux: "2_28"
           args: --release --locked --out dist
       - run: python -m pip install --no-index --find-links dist rankwise
-      - run: rankwise analyze examples/slow-loader
+      - run: rankwise analyze examples/slow-loader --html report.html
+      - run: python -c "import rankwise; assert rankwise.analyze('examples/slow-loader').to_dict()['runs']"
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.os }}

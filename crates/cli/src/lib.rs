@@ -68,6 +68,12 @@ enum Command {
     Replay(replay::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
+    #[cfg(not(target_os = "linux"))]
+    #[command(name = "record", aliases = ["bench", "replay"], hide = true, disable_help_flag = true)]
+    NeedsLinux {
+        #[arg(allow_hyphen_values = true)]
+        _arguments: Vec<OsString>,
+    },
 }
 
 /// The parser of the command line, which knows every subcommand and flag.
@@ -85,6 +91,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 }
 
 /// The commands that start ranks hand them the `arguments` again.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 fn dispatch(cli: Cli, arguments: &[OsString]) -> anyhow::Result<()> {
     match cli.command {
         #[cfg(target_os = "linux")]
@@ -101,5 +108,9 @@ fn dispatch(cli: Cli, arguments: &[OsString]) -> anyhow::Result<()> {
         #[cfg(target_os = "linux")]
         Command::Replay(args) => replay::run(&args, arguments),
         Command::Completions(args) => completions::run(&args),
+        #[cfg(not(target_os = "linux"))]
+        Command::NeedsLinux { .. } => anyhow::bail!(
+            "record, bench and replay need Linux; run them there, and analyse their files here"
+        ),
     }
 }

@@ -26,6 +26,7 @@ pub(crate) enum Kind {
     Html,
     Perfetto,
     /// Benchmark results or a schedule.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     Json,
     Digest,
 }

@@ -23,6 +23,7 @@
 //! assert_eq!(peer.join().unwrap()?, [1.0, 2.0]);
 //! # Ok::<_, Error>(())
 //! ```
+#![cfg(target_os = "linux")]
 
 mod algorithms;
 mod buffer;
