@@ -19,7 +19,11 @@ fn main() {
     ];
     // In CI every test runs, so that a missing prerequisite fails.
     let is_ci = variable("CI").as_deref() == Some("true");
-    let missing = prerequisites.iter().filter(|(_, is_met)| !is_ci && !is_met());
+    // What an emulator cannot use, although the machine has it.
+    let unusable = variable("RANKWISE_TEST_WITHOUT").unwrap_or_default();
+    let missing = prerequisites.iter().filter(|(name, is_met)| {
+        unusable.split(' ').any(|listed| listed == *name) || (!is_ci && !is_met())
+    });
     let missing: Vec<_> = missing.map(|&(name, _)| name).collect();
     println!("cargo::rustc-env=KNOWN={}", prerequisites.map(|(name, _)| name).join(" "));
     println!("cargo::rustc-env=MISSING={}", missing.join(" "));

@@ -17,7 +17,11 @@ pub(crate) fn case() -> Option<String> {
 
 /// The command that runs the current test again, as one rank of `case`.
 pub(crate) fn rank_command(case: &str) -> Command {
-    let mut command = Command::new(env::current_exe().unwrap());
+    // Under an emulator or Valgrind, the ranks must be started with it too.
+    let runner = env::var_os("RANKWISE_TEST_RUNNER");
+    let mut words = runner.into_iter().chain([env::current_exe().unwrap().into()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
     let test =
         std::thread::current().name().expect("tests run on threads named after them").to_owned();
     command.args([&test, "--exact", "--nocapture", "--include-ignored"]);

@@ -2,6 +2,7 @@
 
 mod adasum;
 mod buffer;
+mod digests;
 mod quantise;
 mod reduce;
 
