@@ -7,7 +7,8 @@ Adasum adds two ranks' tensors where they are orthogonal and averages them where
     optimizer = rankwise.torch.AdasumOptimizer(torch.optim.Adam(model.parameters()))
 """
 
+from ._accelerate import patch_accelerate
 from ._optimizer import AdasumOptimizer
 from ._reduce import adasum_, adasum_hook
 
-__all__ = ["AdasumOptimizer", "adasum_", "adasum_hook"]
+__all__ = ["AdasumOptimizer", "adasum_", "adasum_hook", "patch_accelerate"]
