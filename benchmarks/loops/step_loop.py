@@ -48,7 +48,6 @@ def main(library: str) -> None:
     torch.set_num_threads(1)
     ways = ["alone", "Average", "Adasum"]
     if library != "horovod":
-        importlib.import_module("rankwise._backend")
         torch.distributed.init_process_group(library)
         ways.append("DDP")
     hvd = importlib.import_module("horovod.torch" if library == "horovod" else "rankwise.horovod")

@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
 
 from .jobs import Fault, Job
 
@@ -59,7 +58,7 @@ class Truth:
         (folder / "truth.json").write_text(json.dumps(asdict(self) | derived, indent=2) + "\n")
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Path) -> "Truth":
         kept = json.loads((folder / "truth.json").read_text())
         faults = tuple(Fault(f["cause"], f["ms"], tuple(f["ranks"])) for f in kept["job"]["faults"])
         job = Job(**kept["job"] | {"faults": faults})

@@ -1,39 +1,45 @@
 """What a simulated job is: its shape, its fault, the way it is recorded, and its process groups."""
 
 from dataclasses import dataclass
-from enum import StrEnum, auto
+from enum import Enum
 from typing import Literal
 
 RANKS_PER_HOST = 8
 
 
-class Dialect(StrEnum):
+class Choice(str, Enum):
+    """Prints as its value."""
+
+    __str__ = str.__str__
+
+
+class Dialect(Choice):
     """What a trace says about process groups."""
 
-    DESCRIBED = auto()  # Each call names its group, which has Megatron's description.
-    NUMBERED = auto()  # Each call names its group, whose description is "undefined".
-    LISTED = auto()  # Only `pg_config` knows the groups.
-    BARE = auto()  # Nothing does.
-    NCCL2 = auto()  # The records of PyTorch 2.15, with a device mesh's descriptions.
+    DESCRIBED = "described"  # Each call names its group, which has Megatron's description.
+    NUMBERED = "numbered"  # Each call names its group, whose description is "undefined".
+    LISTED = "listed"  # Only `pg_config` knows the groups.
+    BARE = "bare"  # Nothing does.
+    NCCL2 = "nccl2"  # The records of PyTorch 2.15, with a device mesh's descriptions.
 
 
-class Fault(StrEnum):
-    NONE = auto()
-    SLOW_GPU = auto()
-    HEAVY_STAGE = auto()  # One stage has taken a layer from each of the others.
-    HEAVY_HEAD = auto()  # The last stage has a large output layer.
-    FEW_MICROBATCHES = auto()
-    UNEVEN_LENGTHS = auto()
-    HOT_EXPERT = auto()
-    SLOW_LOADER = auto()
-    SLOW_LOADERS = auto()
-    GARBAGE_COLLECTION = auto()
-    CHECKPOINT = auto()
-    CHANGING_STRAGGLER = auto()
-    SLOW_NETWORK = auto()
-    SLOW_HOST = auto()
-    ITEM_PER_LAYER = auto()
-    SYNC_EVERY_PASS = auto()
+class Fault(Choice):
+    NONE = "none"
+    SLOW_GPU = "slow_gpu"
+    HEAVY_STAGE = "heavy_stage"  # One stage has taken a layer from each of the others.
+    HEAVY_HEAD = "heavy_head"  # The last stage has a large output layer.
+    FEW_MICROBATCHES = "few_microbatches"
+    UNEVEN_LENGTHS = "uneven_lengths"
+    HOT_EXPERT = "hot_expert"
+    SLOW_LOADER = "slow_loader"
+    SLOW_LOADERS = "slow_loaders"
+    GARBAGE_COLLECTION = "garbage_collection"
+    CHECKPOINT = "checkpoint"
+    CHANGING_STRAGGLER = "changing_straggler"
+    SLOW_NETWORK = "slow_network"
+    SLOW_HOST = "slow_host"
+    ITEM_PER_LAYER = "item_per_layer"
+    SYNC_EVERY_PASS = "sync_every_pass"
 
 
 @dataclass(frozen=True)

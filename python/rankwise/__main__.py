@@ -4,6 +4,7 @@ import signal
 import sys
 
 from rankwise import _native
+from rankwise._relaunch import COMMAND
 
 __all__: list[str] = []
 
@@ -13,8 +14,7 @@ def main() -> int:
     # Python's own handler only sets a flag, which nothing would read until Rust returned.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # -P keeps a `rankwise` or `torch` in the working directory from standing in for the real one.
-    return _native.run_command(sys.argv, [sys.executable, "-P", "-m", "rankwise"])
+    return _native.run_command(sys.argv, COMMAND)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Literal
 from rankwise._recording.files import warn
 from rankwise._recording.job import Job
 from rankwise._recording.settings import SETTINGS_VARIABLE, STEP_SOURCES, Settings
+from rankwise._relaunch import COMMAND
 
 _LONGEST_VERDICT_S = 300
 _is_recording = False
@@ -63,7 +64,7 @@ class _Reporter:
         if job.rank != 0 or (self._helper is not None and self._parent == os.getpid()):
             return
         settings = job.settings
-        command = [sys.executable, "-P", "-m", "rankwise", "record", "--out", settings.out]
+        command = [*COMMAND, "record", "--out", settings.out]
         command += ["--follow", settings.news, "--warmup", str(settings.warmup)]
         try:
             # In a session of its own, it outlives Ctrl-C and can still print the verdict.
@@ -77,7 +78,7 @@ class _Reporter:
         if self._helper is not None and self._parent == os.getpid():
             sys.stdout.flush()
             # A child of `multiprocessing` gets here while its exception is still under way.
-            error = getattr(sys, "last_value", None) or sys.exception()
+            error = getattr(sys, "last_value", None) or sys.exc_info()[1]
             has_succeeded = error is None or (isinstance(error, SystemExit) and not error.code)
             self._helper.communicate(bytes([has_succeeded]), _LONGEST_VERDICT_S)
             if self._helper.returncode != 0:

@@ -24,8 +24,9 @@ def register_on_import() -> None:
 
 
 def _create(group: Any, _backend_options: object) -> Any:
-    from rankwise._backend import Backend
+    from rankwise._backend import IS_TORCH_BACKEND, Backend, ProcessGroup
 
     # PyTorch leaves the list empty for the default group.
     global_ranks = list(group.global_ranks_in_group or range(group.group_size))
-    return Backend(group.store, group.group_rank, global_ranks, group.timeout, group.group_id)
+    create = Backend if IS_TORCH_BACKEND else ProcessGroup
+    return create(group.store, group.group_rank, global_ranks, group.timeout, group.group_id)

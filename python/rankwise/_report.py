@@ -85,7 +85,8 @@ def data_frame(text: str | None, name: str, names: Iterable[str]) -> "pandas.Dat
 def frame(text: str) -> "pandas.DataFrame":
     """A table from its JSON."""
     table = json.loads(text)
-    return _frame_class()(table["rows"], columns=table["columns"])
+    rows: pandas.DataFrame = _frame_class()(table["rows"], columns=table["columns"])
+    return rows
 
 
 def _frame_class() -> "type[pandas.DataFrame]":
@@ -131,7 +132,8 @@ class Report:
         for name in ("name", "step", "thread", "operator", "input_shapes"):
             columns[name] = [None if index is None else words[index] for index in columns[name]]
         whole_numbers = dict.fromkeys(("device", "stream", "parent", "bytes"), "Int64")
-        return _frame_class()(columns).astype(whole_numbers)
+        events: pandas.DataFrame = _frame_class()(columns).astype(whole_numbers)
+        return events
 
     def __repr__(self) -> str:
         runs = json.loads(self._native.overview())["runs"]

@@ -17,12 +17,16 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-import rankwise._backend  # noqa: F401
+import rankwise._backend  # noqa: F401 (once, and not in each fork)
 import torch
 import torch._inductor.codecache  # PyTorch imports this for a dump's frames, which takes long.
 import torch.distributed as dist
+from pytorch_versions import set_timeout
+from rankwise._registration import register
 from torch._C import _distributed_c10d as c10d
 from waiting import once_waiting, until
+
+register()
 
 RANKS = 4
 # On the rankwise backend, this rank's timeout makes all of them dump.
@@ -53,7 +57,7 @@ class Rank:
             threading.Thread(target=dump_once_called).start()
         elif self.number == FIRST_TO_TIME_OUT:
             until(lambda: len(list(self.folder.glob("ready*"))) == RANKS - 1)
-            dist.set_timeout(timedelta(milliseconds=100), group)
+            set_timeout(timedelta(milliseconds=100), group)
         else:
             once_waiting(self.announce)
         with contextlib.suppress(dist.DistBackendError):

@@ -9,6 +9,7 @@ from multiprocessing.connection import Client
 
 import torch
 import torch.distributed as dist
+from rankwise._registration import register
 
 
 def leave_group():
@@ -23,7 +24,7 @@ def serve(connection):
         number, check, ranks = connection.recv()
         try:
             if "rankwise" in check.backend:
-                importlib.import_module("rankwise._backend")
+                register()
             function = getattr(importlib.import_module(check.module), check.function)
             own_keys = dist.PrefixStore(f"check {number}", store)
             dist.init_process_group(check.backend, store=own_keys, rank=rank, world_size=ranks)

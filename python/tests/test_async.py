@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from jobs import on_ranks
+from pytorch_versions import HAS_PYTHON_BACKENDS, needs
 from waiting import until
 
 ON_RANKWISE = on_ranks(2, backends=["rankwise"], across_hosts=[3])
@@ -74,6 +75,7 @@ def test_a_callback_may_make_a_call_and_wait_for_it(ranks):
     assert future.then(again).wait().eq(ranks**2).all()
 
 
+@needs(HAS_PYTHON_BACKENDS, "options that tell a backend in Python of a blocking call")
 @on_ranks(2, backends=["rankwise"])
 def test_a_blocking_call_returns_finished_work_to_a_pytorch_that_needs_it():
     options, data = dist.AllreduceOptions(), torch.ones(2)

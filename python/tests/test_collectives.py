@@ -7,6 +7,11 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from jobs import on_ranks
+from pytorch_versions import (
+    all_gather_single,
+    premul_sum,
+    reduce_scatter_single,
+)
 from torch.distributed import ReduceOp
 
 ON_RANKWISE = on_ranks(1, 2, 3, backends=["rankwise"], across_hosts=[3])
@@ -80,13 +85,25 @@ class Case:
         return [data] if self.rank == self.root else []
 
     def reduce_scatter(self):
-        self.call(dist.reduce_scatter, own := self.new(), parts := self.each(), self.op)
+        own, parts = self.new(), self.each()
+        if self.group is None:
+            self.call(dist.reduce_scatter, own, parts, self.op)
+        else:
+            own = self.own_part_of_reduction(torch.cat(parts))
         return [own, *parts]
 
     def reduce_scatter_single(self):
         own, whole = self.new(), self.new(self.size)
-        self.call(dist.reduce_scatter_single, own, whole, self.op)
+        if self.group is None:
+            self.call(reduce_scatter_single, own, whole, self.op)
+        else:
+            own = self.own_part_of_reduction(whole.clone())
         return [own, whole]
+
+    def own_part_of_reduction(self, whole):
+        """Older Gloo cannot scatter a list, and scatters a sum whatever the operator is."""
+        self.call(dist.all_reduce, whole, self.op)
+        return whole.tensor_split(self.size)[self.rank]
 
     def broadcast(self):
         self.call(dist.broadcast, data := self.new(), group_src=self.root)
@@ -97,7 +114,7 @@ class Case:
         return [own, *parts]
 
     def all_gather_single(self):
-        self.call(dist.all_gather_single, whole := self.new(self.size), own := self.new())
+        self.call(all_gather_single, whole := self.new(self.size), own := self.new())
         return [own, whole]
 
     def all_gather_coalesced(self):
@@ -125,7 +142,12 @@ class Case:
         return [own, *parts]
 
     def all_to_all(self):
-        self.call(dist.all_to_all, outputs := self.each(), inputs := self.each())
+        outputs, inputs = self.each(), self.each()
+        if self.group is None:
+            self.call(dist.all_to_all, outputs, inputs)
+        else:  # Older Gloo lacks the list form.
+            self.call(dist.all_to_all_single, whole := torch.cat(outputs), torch.cat(inputs))
+            outputs = list(whole.tensor_split(self.size))
         return outputs + inputs
 
     def all_to_all_single(self):
@@ -155,7 +177,7 @@ COPIES = [
     Case.all_gather_single,
     Case.all_gather_coalesced,
     Case.gather,
-    Case.gather_single,
+    *[Case.gather_single] * hasattr(dist, "gather_single"),
     Case.scatter,
     Case.all_to_all,
     Case.all_to_all_single,
@@ -196,12 +218,12 @@ def test_complex_and_bool_tensors(ranks):
     for dtype in (torch.complex64, torch.complex128, torch.bool):
         own = values((ranks, 4), dtype)
         everyones = torch.empty(ranks * ranks, 4, dtype=dtype)
-        dist.all_gather_single(everyones, own, group=dist.new_group(backend="gloo"))
+        all_gather_single(everyones, own, group=dist.new_group(backend="gloo"))
         total = everyones.view(ranks, ranks, 4).sum(0).to(dtype)
 
-        dist.all_gather_single(gathered := transposed(torch.empty_like(everyones)), own)
+        all_gather_single(gathered := transposed(torch.empty_like(everyones)), own)
         assert_equal(gathered, everyones)
-        dist.reduce_scatter_single(part := strided(own[0]), own)
+        reduce_scatter_single(part := strided(own[0]), own)
         assert_equal(part, total[dist.get_rank()])
         dist.all_reduce(own)
         assert_equal(own, total)
@@ -225,7 +247,7 @@ def test_every_operator_gives_gloos_result():
 def test_average_and_premultiplied_sum(ranks):
     for collective in REDUCTIONS:
         total = collective(Case(None, torch.float64, (5, 3)))[:1]
-        for op, factor in ((ReduceOp.AVG, 1 / ranks), (ReduceOp.PREMUL_SUM(0.25), 0.25)):
+        for op, factor in ((ReduceOp.AVG, 1 / ranks), (premul_sum(0.25), 0.25)):
             found = collective(Case(None, torch.float64, (5, 3), op=op))[:1]
             torch.testing.assert_close(found, [tensor * factor for tensor in total])
 
@@ -252,7 +274,7 @@ def test_empty_and_scalar_tensors(ranks):
 @ON_RANKWISE
 def test_reduce_leaves_other_ranks_tensors_alone():
     for shape, layout, op in itertools.product(
-        [(5, 3), (700, 301)], (torch.clone, strided), (ReduceOp.SUM, ReduceOp.PREMUL_SUM(2.0))
+        [(5, 3), (700, 301)], (torch.clone, strided), (ReduceOp.SUM, premul_sum(2.0))
     ):
         data = layout(values(shape))
         dist.reduce(data, 0, op)
@@ -281,8 +303,8 @@ def test_input_may_be_part_of_the_output(ranks):
     for length, place in itertools.product((3, 200_000), (rank, 0)):
         original = values((ranks, length))
         for function, pick in (
-            (dist.all_gather_single, lambda whole: (whole, whole[place : place + 1])),  # noqa: B023
-            (dist.reduce_scatter_single, lambda whole: (whole[place : place + 1], whole)),  # noqa: B023
+            (all_gather_single, lambda whole: (whole, whole[place : place + 1])),  # noqa: B023
+            (reduce_scatter_single, lambda whole: (whole[place : place + 1], whole)),  # noqa: B023
             (dist.all_to_all_single, lambda whole: (whole, whole)),
         ):
             expected, separate = (tensor.clone() for tensor in pick(original))
@@ -306,17 +328,27 @@ def test_sparse_sum_is_gloos():
 
 @ON_RANKWISE
 def test_functional_collectives_give_gloos_result(ranks):
+    gather, scatter, gather_each, scatter_each = (
+        getattr(functional, name, None) or getattr(functional, older_name)
+        for name, older_name in [
+            ("all_gather_single", "all_gather_tensor"),
+            ("reduce_scatter_single", "reduce_scatter_tensor"),
+            ("all_gather_single_coalesced", "all_gather_into_tensor_coalesced"),
+            ("reduce_scatter_single_coalesced", "reduce_scatter_tensor_coalesced"),
+        ]
+    )
+
     def results(group):
         one, other = values((ranks * 2, 3)), values((ranks, 5), salt=1)
         pending = [
-            functional.all_reduce(one, "sum", group),
+            functional.all_reduce(one, "max", group),
             functional.broadcast(one, 0, group),
-            functional.all_gather_single(one, 0, group),
-            functional.reduce_scatter_single(one, "max", 0, group),
+            gather(one, 0, group),
+            scatter(one, "sum", 0, group),
             functional.all_to_all_single(one, None, None, group),
             *functional.all_reduce_coalesced([one, other], "sum", group),
-            *functional.all_gather_single_coalesced([one, other], group),
-            *functional.reduce_scatter_single_coalesced([one, other], "sum", [0, 0], group),
+            *gather_each([one, other], group),
+            *scatter_each([one, other], "sum", [0, 0], group),
         ]
         return [tensor + 0 for tensor in pending]
 
@@ -381,11 +413,11 @@ def test_wrong_arguments_are_refused_and_the_group_goes_on():
     for message, call in {
         "band is not defined for float32": lambda: dist.all_reduce(one, ReduceOp.BAND),
         "avg is not defined for bool": lambda: dist.all_reduce(one.bool(), ReduceOp.AVG),
-        "PREMUL_SUM is not defined": lambda: dist.all_reduce(whole, ReduceOp.PREMUL_SUM(2.0)),
+        "PREMUL_SUM is not defined": lambda: dist.all_reduce(whole, premul_sum(2.0)),
         "SUM is not defined for torch.float8": lambda: dist.all_reduce(one.to(torch.float8_e5m2)),
         "can only be summed": lambda: dist.all_reduce(one.to_sparse(), ReduceOp.MAX),
-        "must have 2 for each of 2": lambda: dist.all_gather_single(torch.ones(3), one),
-        "is torch.int64, but must be": lambda: dist.all_gather_single(whole.repeat(2), one),
+        "must have 2 for each of 2": lambda: all_gather_single(torch.ones(3), one),
+        "is torch.int64, but must be": lambda: all_gather_single(whole.repeat(2), one),
         "has 3 tensors for 2 ranks": lambda: dist.all_gather([one] * 3, one),
         "cannot split 3 rows": lambda: dist.all_to_all_single(torch.ones(3), torch.ones(3)),
         "cannot split 2 rows": lambda: dist.all_to_all_single(one, one, [3, -1], [1, 1]),

@@ -10,6 +10,7 @@ import rankwise.torch
 import torch
 import torch.distributed as dist
 from jobs import on_ranks
+from pytorch_versions import HAS_PYTHON_BACKENDS
 from torch.distributed import DistBackendError, ReduceOp
 
 REFUSED = (ValueError, TypeError, AttributeError, NotImplementedError)
@@ -150,7 +151,7 @@ def test_types_that_travel_as_others_are_told_apart():
     ]
     pairs = [(e4m3, e5m2), (e5m2, torch.uint8), (torch.complex64, torch.complex128)]
     # Before 2.14, nothing shows that a pair of reals was a complex number.
-    pairs += [(torch.float32, torch.complex64)] * (torch.__version__ >= "2.14")
+    pairs += [(torch.float32, torch.complex64)] * HAS_PYTHON_BACKENDS
     for call, dtypes in itertools.product(calls, pairs):
         with own_group() as group:
             for dtype in dtypes:

@@ -1,6 +1,5 @@
 """The Python examples in the README and the manual. A page's blocks run in order, as one script."""
 
-import contextlib
 import itertools
 import re
 import warnings
@@ -51,7 +50,12 @@ def test_the_examples_run_without_a_warning(page, tmp_path):
         (tmp_path / "examples").symlink_to(ROOT / "examples")
     dist.barrier()
     text, names = page.read_text("utf-8"), readers_script()
-    with contextlib.chdir(tmp_path), with_a_replaceable_group(), warnings.catch_warnings():
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        with_a_replaceable_group(),
+        warnings.catch_warnings(),
+    ):
+        patch.chdir(tmp_path)
         warnings.simplefilter("error", UserWarning)
         for block in BLOCK.finditer(text):
             # The blank lines make a traceback point into the page.

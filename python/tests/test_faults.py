@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from jobs import MAX_WAIT_S, on_ranks
+from pytorch_versions import HAS_PYTHON_BACKENDS, needs, set_timeout
 from rankwise._backend import Backend
 from torch.distributed import DistBackendError, ReduceOp
 from torch.nn.parallel import DistributedDataParallel
@@ -17,6 +18,7 @@ from torch.utils.data import DataLoader
 from waiting import let_rank_0_wait_first, once_waiting
 
 ON_RANKWISE = on_ranks(3, backends=["rankwise"], across_hosts=[3])
+BARRIER_TIMEOUTS = needs(HAS_PYTHON_BACKENDS, "barriers with a timeout, except on Gloo")
 SHORT = timedelta(milliseconds=500)
 
 
@@ -91,15 +93,21 @@ def test_a_killed_rank_is_named_while_its_loader_lives_on(victim, ranks, tmp_pat
 
 
 @ON_RANKWISE
-@pytest.mark.parametrize("how", ["set_timeout", "barrier", "monitored_barrier"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "set_timeout",
+        *(pytest.param(it, marks=BARRIER_TIMEOUTS) for it in ("barrier", "monitored_barrier")),
+    ],
+)
 def test_an_absent_rank_is_named_at_the_timeout(how):
     gloo = dist.new_group(backend="gloo")
-    dist.monitored_barrier(timeout=timedelta(minutes=10))
+    (dist.monitored_barrier if how == "monitored_barrier" else dist.barrier)()
     if (rank := dist.get_rank()) != 2:
         # Only the second to arrive reaches its timeout, so neither can take the other for absent.
         timeout = SHORT if rank == 1 else timedelta(minutes=10)
         if how == "set_timeout":
-            dist.set_timeout(timeout)
+            set_timeout(timeout)
         let_rank_0_wait_first(how)
         with pytest.raises(DistBackendError, match="timed out after 500ms waiting for rank 2 "):
             if how == "set_timeout":
@@ -192,6 +200,6 @@ def test_a_restarted_job_comes_up_on_the_store_of_one_that_failed_to():
             # It comes last, when the victim has joined the attempt that failed.
             store.wait([f"{store.get('token').decode()} rank {victim}"])
         restarted = Backend(store, rank, [0, 1, 2], timedelta(seconds=MAX_WAIT_S), "0")
-        restarted.allreduce([total := torch.ones(1)], dist.AllreduceOptions()).wait()
-        assert total == 3
+        restarted.broadcast([told := torch.tensor(rank)], dist.BroadcastOptions()).wait()
+        assert told == 0
         restarted.shutdown()

@@ -13,6 +13,7 @@ import rankwise
 import torch
 import torch.distributed as dist
 from jobs import on_ranks, run_to_end
+from pytorch_versions import needs
 
 SCRIPT = Path(__file__).with_name("hung_jobs.py")
 BOTH = ("gloo", "rankwise")
@@ -30,12 +31,15 @@ CASES = {
     "cycle": (BOTH, [0, 1, 2], "cycle", "cycle"),
 }
 JOBS = [f"{backend}:{case}" for case, (backends, *_) in CASES.items() for backend in backends]
+GLOO_DUMPS = hasattr(torch._C._distributed_c10d, "_dump_fr_trace")
+NEEDS_GLOO_DUMPS = needs(GLOO_DUMPS, "a Flight Recorder for Gloo")
 
 
 @pytest.fixture(scope="module")
 def dumps(tmp_path_factory):
     root = tmp_path_factory.mktemp("hangs")
-    run_to_end([sys.executable, SCRIPT, root, *JOBS, "gloo:healthy"])
+    jobs = [job for job in (*JOBS, "gloo:healthy") if GLOO_DUMPS or "gloo" not in job]
+    run_to_end([sys.executable, SCRIPT, root, *jobs])
     return lambda job: root / job / "dumps"
 
 
@@ -45,7 +49,9 @@ def comment_at(line):
     return SCRIPT.read_text().splitlines()[int(number) - 1].partition("# ")[2]
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(
+    "job", [pytest.param(job, marks=[NEEDS_GLOO_DUMPS] * ("gloo" in job)) for job in JOBS]
+)
 def test_names_the_rank_and_the_line(dumps, job):
     _, ranks, kind, comment = CASES[job.partition(":")[2]]
     report = rankwise.hang(dumps(job)).to_dict()
@@ -55,18 +61,21 @@ def test_names_the_rank_and_the_line(dumps, job):
 
 
 @pytest.mark.parametrize(
-    ("backend", "comment"), [("gloo", "last call"), ("rankwise", "stopped here")]
+    ("backend", "comment"),
+    [pytest.param("gloo", "last call", marks=NEEDS_GLOO_DUMPS), ("rankwise", "stopped here")],
 )
 def test_says_where_a_rank_that_never_joined_was_last_seen(dumps, backend, comment):
     (culprit,) = rankwise.hang(dumps(f"{backend}:never_joined")).to_dict()["culprits"]
     assert comment_at(culprit["last_line"]) == comment
 
 
+@NEEDS_GLOO_DUMPS
 def test_accuses_nobody_in_a_healthy_job(dumps):
     report = rankwise.hang(dumps("gloo:healthy")).to_dict()
     assert (report["verdict"], report["culprits"], report["suspects"]) == ("healthy", [], [])
 
 
+@NEEDS_GLOO_DUMPS
 def test_our_dumps_have_the_fields_of_pytorchs(dumps):
     theirs, ours = (
         pickle.loads((dumps(f"{it}:never_joined") / "rank_3").read_bytes()) for it in BOTH
@@ -87,7 +96,7 @@ def test_our_dumps_have_the_fields_of_pytorchs(dumps):
 
 
 def test_the_report_is_the_commands(dumps):
-    folder = dumps("gloo:never_joined")
+    folder = dumps("rankwise:never_joined")
     report = rankwise.hang(*folder.iterdir())
     printed = run_to_end([sys.executable, "-m", "rankwise", "hang", folder, "--json"])
     assert report.to_dict() == json.loads(printed)
@@ -147,7 +156,7 @@ def test_recording_keeps_no_tensor_alive():
     values = torch.ones(4)
     dist.all_reduce(values)
     (dist.send if dist.get_rank() else dist.recv)(values, 1 - dist.get_rank())
-    dist.barrier(timeout=timedelta(minutes=5))
+    dist.group.WORLD.barrier(timeout=timedelta(minutes=5)).wait()
     reference = weakref.ref(values)
     del values
     assert reference() is None

@@ -90,7 +90,7 @@ import sys, torch, torch.distributed as dist
 assert "rankwise" in dist.Backend.backend_list
 assert not {"rankwise._native", "rankwise._backend"} & set(sys.modules)
 
-torch.__version__ = "2.9.1+cpu"
+torch.__version__ = "2.5.1+cpu"
 try:
     dist.init_process_group("rankwise", store=dist.HashStore(), rank=0, world_size=1)
 except ImportError as error:
@@ -100,12 +100,12 @@ from rankwise._registration import register_on_import
 del dist.Backend  # As in a build without torch.distributed.
 register_on_import()
 """)
-    assert "needs PyTorch 2.14 or later, and this is 2.9.1+cpu" in printed
+    assert "needs PyTorch 2.6 or later, and this is 2.5.1+cpu" in printed
 
 
-def test_ranks_exit_cleanly_without_destroying_their_groups(tmp_path):
+def test_ranks_exit_cleanly_without_destroying_their_groups(installed, tmp_path):
     printed = run_python(f"""
-import os, sys, torch, torch.distributed as dist, rankwise._backend
+import os, sys, torch, torch.distributed as dist
 
 peer = os.fork()
 dist.init_process_group("rankwise", "file://{tmp_path}/store", rank=int(not peer), world_size=2)

@@ -30,7 +30,9 @@ def started(command, folder, environment=(), **options):
     environment = {**os.environ, **ENVIRONMENT, **dict(environment)}
     del environment["TORCH_FR_DUMP_TEMP_FILE"]
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, **options}
-    with subprocess.Popen(command, cwd=folder, env=environment, process_group=0, **options) as job:
+    with subprocess.Popen(
+        command, cwd=folder, env=environment, preexec_fn=os.setpgrp, **options
+    ) as job:
         try:
             yield job
         finally:

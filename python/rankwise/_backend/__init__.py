@@ -1,9 +1,11 @@
-"""The `torch.distributed` backend called "rankwise". Importing this package registers it.
+"""The `torch.distributed` backend called "rankwise". `_registration` tells PyTorch of it.
 
 A call passes through three layers. `backend` speaks PyTorch's interface and puts the call in its
 group's `queue`; `collectives` turns any tensors into contiguous ones; and a `transport` moves
 those, through `shared_memory` on one host or through that and Gloo on several `hosts`. The
-`recorder` remembers the last calls, and writes a `dump` of them when one times out.
+`recorder` remembers the last calls, and writes a `dump` of them when one times out. `agreement`
+compares between ranks what the transport cannot see. Before PyTorch 2.14, a `process_group` stands
+between PyTorch and the backend.
 """
 
 import os
@@ -12,10 +14,7 @@ import sys
 import torch
 import torch.distributed as dist
 
-from rankwise._registration import NAME, register
-
-# Before this version a backend could not be written in Python.
-OLDEST_TORCH = (2, 14)
+OLDEST_TORCH = (2, 6)
 
 if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
     raise ImportError(
@@ -25,12 +24,11 @@ if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
 if sys.platform != "linux":
     raise ImportError('the rankwise backend needs Linux: use "gloo" here')
 
-from rankwise._backend.backend import Backend  # noqa: E402
+from rankwise._backend.backend import IS_TORCH_BACKEND, NAME, Backend  # noqa: E402
+from rankwise._backend.process_group import ProcessGroup  # noqa: E402
 from rankwise._backend.pytorch_functions import watch_refusals  # noqa: E402
 
-__all__ = ["Backend", "backend_of"]
-
-register()
+__all__ = ["IS_TORCH_BACKEND", "Backend", "ProcessGroup", "backend_of"]
 
 # PyTorch's flight recorder costs more than all the rest of a small call, and the backend has a
 # cheap one of its own. So PyTorch's records these groups only for users who ask for it.

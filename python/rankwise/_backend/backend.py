@@ -5,7 +5,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any, NoReturn
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -24,7 +25,8 @@ from rankwise._backend.spans import Details, Spans, split_details
 from rankwise._backend.tensors import dense
 from rankwise._backend.work import NO_TIMEOUT, Finished, Pending, public_error
 from rankwise._native import GroupError
-from rankwise._registration import NAME
+
+NAME = "rankwise"
 
 Tensors = list[Tensor]
 # Each call has its own class of options. They share no base, but all have `asyncOp` and `timeout`.
@@ -33,9 +35,19 @@ Handle = dist.Work | None
 
 # Like NCCL's, a blocking call returns no work where PyTorch allows that: it is a third faster.
 _BLOCKING_CALLS_NEED_WORK = torch.__version__ < "2.16"
+# Before that, a backend could not be written in Python, and `process_group` stands in front of it.
+IS_TORCH_BACKEND = torch.__version__ >= "2.14.0.dev0"
+
+if TYPE_CHECKING or IS_TORCH_BACKEND:
+    _Base = c10d.Backend
+else:
+
+    class _Base:
+        def __init__(self, rank: int, size: int) -> None:
+            self.rank, self.size = lambda: rank, lambda: size
 
 
-class Backend(c10d.Backend):
+class Backend(_Base):
     """One rank's membership of one process group."""
 
     def __init__(
@@ -155,8 +167,9 @@ class Backend(c10d.Backend):
         if not flat.is_cpu or flat.is_sparse or dense(flat) is not flat:
             self._refuse("the engine's Adasum needs a contiguous CPU tensor of real numbers")
         body = partial(self._transport.adasum, flat, list(lengths))
-        work = self._issue("all_reduce", c10d.AllreduceOptions(), [flat], [flat], body)
-        assert work is not None, "options are asynchronous by default"
+        options = SimpleNamespace(asyncOp=True, timeout=NO_TIMEOUT)
+        work = self._issue("all_reduce", options, [flat], [flat], body)
+        assert work is not None, "an asynchronous call has work"
         return work
 
     def reduce(self, tensors: Tensors, options: Options) -> Handle:
@@ -296,7 +309,9 @@ class Backend(c10d.Backend):
         """All ranks count from 0, so there is nothing to agree on."""
 
     @property
-    def options(self) -> c10d.Backend.Options:
+    def options(self) -> Options:
+        if not IS_TORCH_BACKEND:
+            return SimpleNamespace(backend=NAME, _timeout=self._timeout)
         options = c10d.Backend.Options(NAME, self._timeout)
         options.global_ranks_in_group = self._global_ranks
         return options
@@ -306,9 +321,7 @@ class Backend(c10d.Backend):
         """Beside NCCL, `DeviceMesh` makes its groups by splitting all of a group's backends."""
         return True
 
-    def split(
-        self, store: c10d.Store, ranks: list[int], options: c10d.Backend.Options
-    ) -> "Backend | None":
+    def split(self, store: c10d.Store, ranks: list[int], options: Options) -> "Backend | None":
         if self.rank() not in ranks:
             return None
         global_ranks = [self._global_ranks[rank] for rank in ranks]

@@ -32,7 +32,9 @@ def _contribution(elements: Tensor, dtype: torch.dtype, op: ReduceOp) -> tuple[T
         if name := _OPS.get(kind):
             return elements, name
         if kind == ReduceOp.PREMUL_SUM and elements.is_floating_point():
-            return elements.detach() * float(op.factor), "sum"
+            # Older PyTorch shows the factor only to pickle.
+            _, factor = op.__getstate__()  # type: ignore[attr-defined]
+            return elements.detach() * float(factor), "sum"
     raise ValueError(f"ReduceOp.{kind.name} is not defined for {dtype}")
 
 

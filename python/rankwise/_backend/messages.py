@@ -154,6 +154,9 @@ class _Message(Pending):
     def source_rank(self) -> int:
         return self._source()
 
+    # PyTorch's functions use this name, which before 2.14 does not lead to the other.
+    _source_rank = source_rank
+
     def get_future(self) -> Future[list[Tensor]]:
         self.watch()
         return self.future

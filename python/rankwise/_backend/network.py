@@ -167,7 +167,7 @@ class _Message:
             threading.Thread(target=self._watch, args=(self._outcome,), daemon=True).start()
         try:
             self._outcome.result(max_wait.total_seconds())
-        except TimeoutError:
+        except futures.TimeoutError:
             return False
         return True
 

@@ -17,6 +17,8 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
+from rankwise._registration import register
+
 CPU = torch.device("cpu")
 
 # A rank may be hours late for a call, as when it alone validates. `_stalls` reports such waits.
@@ -43,6 +45,7 @@ def best_cpu_backend() -> str:
         importlib.import_module("rankwise._backend")
     except ImportError:  # This PyTorch is too old for it.
         return "gloo"
+    register()
     return "rankwise"
 
 
@@ -72,24 +75,31 @@ class Group:
             name = self.network.backends.get(device.type)
             name = name or dist.Backend.default_device_backend_map[device.type]
             backend, kind = self._connect(name, store, device)
-            if torch.__version__ >= "2.6":
-                group = dist.ProcessGroup(store, self.position, self.size)
-                group._set_default_backend(kind)
+            if isinstance(backend, dist.ProcessGroup):
+                group, backend = backend, backend._get_backend(device)
             else:
-                older: Any = dist.ProcessGroup
-                group = older(store, self.position, self.size, older.Options(name))
-            group._register_backend(device, kind, backend)
+                group = self._empty_group(store, name, kind)
+                group._register_backend(device, kind, backend)
             group._set_group_name(self.name)  # type: ignore[arg-type]
             self._groups[device.type] = group, backend
         return self._groups[device.type][0]
+
+    def _empty_group(self, store: c10d.Store, name: str, kind: Any) -> dist.ProcessGroup:
+        if torch.__version__ < "2.6":
+            older: Any = dist.ProcessGroup
+            return older(store, self.position, self.size, older.Options(name))  # type: ignore[no-any-return]
+        group = dist.ProcessGroup(store, self.position, self.size)
+        group._set_default_backend(kind)
+        return group
 
     def _connect(self, name: str, store: c10d.Store, device: torch.device) -> tuple[Any, Any]:
         kinds = dist.ProcessGroup.BackendType
         place = (store, self.position, self.size)
         if name == "rankwise":
-            from rankwise._backend import Backend
+            from rankwise._backend import IS_TORCH_BACKEND, Backend, ProcessGroup
 
-            return Backend(store, self.position, self.ranks, PATIENCE, self.name), kinds.CUSTOM
+            create = Backend if IS_TORCH_BACKEND else ProcessGroup
+            return create(store, self.position, self.ranks, PATIENCE, self.name), kinds.CUSTOM
         if name == "gloo":
             return c10d.ProcessGroupGloo(*place, timeout=PATIENCE), kinds.GLOO
         if name == "xccl":

@@ -99,6 +99,8 @@ def is_initialized() -> bool:
 
 
 def _make_default_group(on_cpu: str, store: Store, rank: int, ranks: int) -> None:
+    # Before 2.14 the rankwise backend could not share a group with NCCL, or do all that Gloo does.
+    on_cpu = "gloo" if torch.__version__ < "2.14" else on_cpu
     has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
     backend = f"cpu:{on_cpu},cuda:{nccl_name()}" if has_nccl else f"cpu:{on_cpu}"
     dist.init_process_group(backend, None, None, ranks, rank, store)

@@ -14,7 +14,7 @@ from ._errors import name_ranks
 from ._options import Op
 
 
-class Kind(enum.StrEnum):
+class Kind(str, enum.Enum):
     ALLREDUCE = "allreduce"
     ALLGATHER = "allgather"
     ALLTOALL = "alltoall"
@@ -22,6 +22,8 @@ class Kind(enum.StrEnum):
     REDUCESCATTER = "reducescatter"
     BARRIER = "barrier"
     JOIN = "join"
+
+    __str__ = str.__str__
 
 
 JOIN = "join"
@@ -70,7 +72,8 @@ class Request(NamedTuple):
 
     def digest(self) -> int:
         """A number above 0 and up to 2⁵⁶."""
-        return 1 + int.from_bytes(hashlib.blake2b(repr(self).encode(), digest_size=7).digest())
+        digest = hashlib.blake2b(repr(self).encode(), digest_size=7).digest()
+        return 1 + int.from_bytes(digest, "big")
 
 
 class Match(NamedTuple):
