@@ -34,9 +34,11 @@ def json_line(fields: dict[str, object]) -> str:
 
 
 def append(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a", encoding="utf-8") as file:
-        file.write(text)
+    # The watcher calls this every second, and `mkdir` of a folder that exists is not cheap.
+    if not os.path.isdir(folder := os.path.dirname(path)):
+        os.makedirs(folder, exist_ok=True)
+    with open(path, "ab") as file:
+        file.write(text.encode())
 
 
 def read_from(path: Path, offset: int = 0) -> bytes:

@@ -22,6 +22,7 @@ class Iterations:
         self._ended = 0
         self._updates = 0
         self._recent_updates: deque[int] = deque(maxlen=8)
+        self._fewest_updates = 1
         self._first: weakref.ref[object] | None = None
         # For each optimizer of this iteration, `forward_count` at its update.
         self._members: dict[int, int] = {}
@@ -38,17 +39,20 @@ class Iterations:
             self._repeats = self._repeats + 1 if earlier == forward_count != 0 else 0
         is_again = earlier is not None and self._repeats in (0, _MOST_REPEATS)
         ended = self._ended
-        if is_again or self._first is None or self._first() is None:
+        first = None if self._first is None else self._first()
+        if is_again or first is None:
             if self._updates:
                 self._recent_updates.append(self._updates)
+                self._fewest_updates = 1 if self._updates == 1 else min(self._recent_updates)
             ended = self._number
             self._number += 1
             self._updates = 0
             self._members.clear()
-            self._first = weakref.ref(optimizer)
+            if first is not optimizer:
+                self._first = weakref.ref(optimizer)
         self._members[id(optimizer)] = forward_count
         self._updates += 1
-        if self._updates >= min(self._recent_updates, default=1):
+        if self._updates >= self._fewest_updates:
             ended = self._number
         is_new, self._ended = ended > self._ended, ended
         return ended if is_new else None

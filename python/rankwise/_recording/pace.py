@@ -15,7 +15,7 @@ from collections import deque
 from .alarm import median
 
 _SHORTEST_INTERVAL_S = 0.05
-_USUAL_INTERVAL_S = 0.5
+_USUAL_INTERVAL_S = 1.0
 # Over all ranks, so that a large job does not burden its file system.
 _MOST_POLLS_PER_S = 500
 # A rank hurries if `_MANY` of its `_RECENT` steps are slower by half the alarm's least margin.

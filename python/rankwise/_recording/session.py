@@ -44,7 +44,8 @@ class Session:
         # How often the training thread has asked a data loader for a batch.
         self.batches = 0
         self.step_end_ns = time.monotonic_ns()
-        self.unread: deque[Step] = deque(maxlen=_MOST_UNREAD_STEPS)
+        # The fields of each `Step`, which costs less to make on the watcher's thread.
+        self.unread: deque[tuple[int, int, int, int | None, bool]] = deque(maxlen=_MOST_UNREAD_STEPS)
         self._durations_s: deque[float] = deque(maxlen=5)
         self.pace = Pace(job.ranks)
         settings = job.settings
@@ -73,7 +74,7 @@ class Session:
             self._recorded_until = number + _SETTLING_STEPS
         if self.step:
             duration_ns, is_recorded = now - self.step_end_ns, number <= self._recorded_until
-            self.unread.append(Step(number, time.time_ns(), duration_ns, waiting_ns, is_recorded))
+            self.unread.append((number, time.time_ns(), duration_ns, waiting_ns, is_recorded))
             self._durations_s.append(duration_ns / 1e9)
             if self.job.settings.watch and not is_recorded:
                 self.pace.add_step(duration_ns, now)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from .alarm import Alarm, Slowdown
 from .figures import Figures
 from .files import append, json_line, read_from, warn
-from .session import Session
+from .session import Session, Step
 from .stalls import Stalls
 from .watchdog import Watchdog
 from .window import Plan
@@ -89,7 +89,7 @@ class Watcher:
     def _read_steps(self) -> None:
         unread, settings = self._session.unread, self._job.settings
         while unread:
-            step = unread.popleft()
+            step = Step(*unread.popleft())
             if self._figures is None:
                 continue
             self._figures.add_step(step)
