@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::Once;
@@ -47,6 +48,38 @@ pub(crate) fn spawn_tied(command: &mut Command) -> io::Result<Child> {
     };
     // SAFETY: between fork and exec, `tie` makes two system calls and neither allocates nor locks.
     unsafe { command.pre_exec(tie) }.spawn()
+}
+
+/// The user at a socket's other end. rustix's form fails if that process is in another PID namespace.
+pub(crate) fn user_of(peer: &UnixStream) -> Option<u32> {
+    let mut credentials = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (place, mut length) = ((&raw mut credentials).cast(), size_of::<libc::ucred>() as _);
+    // SAFETY: this option fills a `ucred`, and the descriptor is open.
+    let status = unsafe {
+        libc::getsockopt(
+            peer.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            place,
+            &raw mut length,
+        )
+    };
+    (status == 0).then_some(credentials.uid)
+}
+
+/// Fills each buffer from its address in another process, and says whether the system did so in full.
+pub(crate) fn read_process<const N: usize>(process: u64, reads: [(u64, &mut [u8]); N]) -> bool {
+    let place = |iov_base, iov_len| libc::iovec { iov_base, iov_len };
+    let remote = reads.each_ref().map(|(address, bytes)| {
+        place(std::ptr::without_provenance_mut(*address as usize), bytes.len())
+    });
+    let local = reads.map(|(_, bytes)| place(bytes.as_mut_ptr().cast(), bytes.len()));
+    let (process, count) = (process as libc::pid_t, N as libc::c_ulong);
+    // SAFETY: it writes only the buffers, which are borrowed, and the kernel checks the addresses.
+    let done = unsafe {
+        libc::process_vm_readv(process, local.as_ptr(), count, remote.as_ptr(), count, 0)
+    };
+    usize::try_from(done) == Ok(local.iter().map(|place| place.iov_len).sum())
 }
 
 /// Takes a POSIX lock on one byte of a file, or fails if another process has it.

@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::Simd as Token;
 
-use crate::copy::two_streams;
 use crate::format::{Format, map};
 use crate::number::Number;
 use crate::simd::{Kernel, Simd};
+use crate::streams::two_streams;
 
 /// Elements held in registers while the sources are visited. Each source is read once and the result
 /// written once, however many sources there are.

@@ -7,10 +7,10 @@ use fearless_simd::{Simd as Token, f64x8, prelude::*};
 use half::{bf16, f16};
 use rankwise_schema::DType;
 
-use crate::copy::two_streams;
 use crate::fold::TILE;
 use crate::format::{Double, Format};
 use crate::simd::{Kernel, Simd};
+use crate::streams::two_streams;
 
 const LANES: usize = 8;
 

@@ -18,7 +18,7 @@
 //! assert_eq!(own, [11.0, 22.0]);
 //! ```
 
-mod copy;
+mod cache;
 mod fold;
 mod format;
 mod gram;
@@ -27,10 +27,13 @@ mod pair;
 mod quantise;
 mod reduce;
 mod simd;
+mod streams;
 mod weights;
 
+pub use cache::stream;
 pub use fold::Source;
 pub use gram::gram_len;
+pub use pair::Residence;
 pub use quantise::{Bits, QUANTISE_BLOCK, packed_len};
 pub use simd::Simd;
 pub use weights::{MAX_ADASUM_SOURCES, Weights, adasum_weights};

@@ -12,16 +12,47 @@ use fearless_simd::Simd as Token;
 use half::{bf16, f16};
 use rankwise_schema::{DType, ReduceOp};
 
-use crate::copy::two_streams;
+use crate::cache::{prefetch_beyond, stream, stream_and_refill};
 use crate::fold::{Combination, Rule, Source, TILE, combine_two};
 use crate::format::Format;
 use crate::gram::{Measurement, PairProducts};
 use crate::number::Float;
 use crate::reduce::{Mean, Sum};
 use crate::simd::{Kernel, Simd};
+use crate::streams::two_streams;
 use crate::weights::Weights;
 
+/// Where a rank's own buffer is likely to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Residence {
+    /// In the caches, where prefetching or streaming would only cost time.
+    Cache,
+    /// In memory, because it is too long for the caches.
+    Memory,
+}
+
 impl Simd {
+    /// Moves the start of `pair_buffer` to `taken`, and replaces it with `next`.
+    pub fn pair_swap(
+        self,
+        pair_buffer: &mut [u8],
+        taken: &mut [u8],
+        next: &[u8],
+        residence: Residence,
+    ) {
+        let fused = common_tiles(DType::Float32, taken, next);
+        let (pair_buffer, rest) = pair_buffer.split_at_mut(fused);
+        let (taken, taken_rest) = taken.split_at_mut(fused);
+        if residence == Residence::Memory {
+            stream_and_refill(pair_buffer, taken, &next[..fused]);
+            stream(&rest[..taken_rest.len()], taken_rest);
+        } else {
+            self.run(Swap { pair_buffer, taken, next: &next[..fused] });
+            taken_rest.copy_from_slice(&rest[..taken_rest.len()]);
+        }
+        rest[..next.len() - fused].copy_from_slice(&next[fused..]);
+    }
+
     /// Whether [`pair_reduce`](Self::pair_reduce) has this reduction: those that training spends
     /// its time in, where the order of two operands changes no bit.
     pub fn can_pair_reduce(dtype: DType, op: ReduceOp) -> bool {
@@ -41,12 +72,13 @@ impl Simd {
         pair_buffer: &mut [u8],
         own: &mut [u8],
         next: &[u8],
+        residence: Residence,
     ) {
         assert!(Self::can_pair_reduce(dtype, op), "{op} of {dtype} has no kernel for pairs");
         let fused = common_tiles(dtype, own, next);
         let (pair_buffer, rest) = pair_buffer.split_at_mut(fused);
         let (own, own_rest) = own.split_at_mut(fused);
-        let job = Reduce { pair_buffer, own, next: &next[..fused] };
+        let job = Reduce { pair_buffer, own, next: &next[..fused], residence };
         match dtype {
             DType::Float16 => job.with_operator::<f16>(self, op),
             DType::BFloat16 => job.with_operator::<bf16>(self, op),
@@ -55,7 +87,7 @@ impl Simd {
         }
         let sources = [Source::Output, Source::Slice(&rest[..own_rest.len()])];
         self.reduce(dtype, op, &sources, own_rest, None);
-        self.copy([(&next[fused..], &mut rest[..next.len() - fused])]);
+        rest[..next.len() - fused].copy_from_slice(&next[fused..]);
     }
 
     /// Adds the Gram matrix of `own` and the start of `pair_buffer` to `gram`, moves that start to
@@ -75,8 +107,8 @@ impl Simd {
         Measure { pair_buffer, own: &own[..fused], taken, next: &next[..fused], gram }
             .of(self, dtype);
         self.add_gram(dtype, &[&own[fused..], &rest[..taken_rest.len()]], gram);
-        self.copy([(&rest[..taken_rest.len()], taken_rest)]);
-        self.copy([(&next[fused..], &mut rest[..next.len() - fused])]);
+        taken_rest.copy_from_slice(&rest[..taken_rest.len()]);
+        rest[..next.len() - fused].copy_from_slice(&next[fused..]);
     }
 
     /// Moves the start of `pair_buffer` to `taken`, and replaces both it and `own` with the
@@ -95,7 +127,7 @@ impl Simd {
         let (taken, taken_rest) = taken.split_at_mut(fused);
         let (own, own_rest) = own.split_at_mut(fused);
         weights.apply(self, dtype, Weigh { pair_buffer, taken, own, other: &other[..fused] });
-        self.copy([(&rest[..taken_rest.len()], taken_rest)]);
+        taken_rest.copy_from_slice(&rest[..taken_rest.len()]);
         let (sources, left) = ([Source::Output, Source::Slice(&other[fused..])], own_rest.len());
         self.weighted_sum(dtype, &sources, weights, own_rest, Some(&mut rest[..left]));
     }
@@ -122,10 +154,29 @@ fn tiles_mut<T: Pod>(bytes: &mut [u8], count: usize) -> &mut [[T; TILE]] {
 /// One of the jobs below, with the format and the rule that it is to be compiled for.
 struct Typed<J, F, R>(J, PhantomData<F>, R);
 
+struct Swap<'a> {
+    pair_buffer: &'a mut [u8],
+    taken: &'a mut [u8],
+    next: &'a [u8],
+}
+
+impl Kernel for Swap<'_> {
+    #[inline(always)]
+    fn run<S: Token>(self, _: S) {
+        let lines = self.pair_buffer.as_chunks_mut::<64>().0.iter_mut();
+        for ((line, taken), next) in
+            lines.zip(self.taken.as_chunks_mut().0).zip(self.next.as_chunks().0)
+        {
+            *taken = std::mem::replace(line, *next);
+        }
+    }
+}
+
 struct Reduce<'a> {
     pair_buffer: &'a mut [u8],
     own: &'a mut [u8],
     next: &'a [u8],
+    residence: Residence,
 }
 
 impl Reduce<'_> {
@@ -140,12 +191,15 @@ impl Reduce<'_> {
 impl<F: Format, R: Rule<F::Wide>> Kernel for Typed<Reduce<'_>, F, R> {
     #[inline(always)]
     fn run<S: Token>(self, simd: S) {
-        let Self(Reduce { pair_buffer, own, next }, _, rule) = self;
+        let Self(Reduce { pair_buffer, own, next, residence }, _, rule) = self;
         let count = pair_buffer.len() / size_of::<[F::Stored; TILE]>();
         let (pair_buffer, own, next) =
             (tiles_mut(pair_buffer, count), tiles_mut(own, count), tiles(next, count));
         for run in two_streams(count) {
             for tile in run {
+                if residence == Residence::Memory {
+                    prefetch_beyond(&next[tile]);
+                }
                 own[tile] = combine_two::<S, F, R>(simd, &rule, &own[tile], &pair_buffer[tile]);
                 pair_buffer[tile] = next[tile];
             }

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use rankwise_kernels::Simd;
-
 use super::{clip, peers, windows};
 use crate::rounds::{Parts, Rounds, Route};
 use crate::{Error, Result};
@@ -18,16 +16,16 @@ pub(crate) fn broadcast(
     data: &mut [u8],
     root: usize,
 ) -> Result<()> {
-    let (is_root, simd) = (engine.rank() == root, engine.simd());
+    let is_root = engine.rank() == root;
     for window in windows(data.len(), engine.piece_limit(Route::ToAll)) {
         let chunk = &mut data[window];
         let (_, outbox) = engine.stage(Route::ToAll, chunk.len());
         if is_root {
-            put(simd, chunk, outbox);
+            put(chunk, outbox);
         }
         engine.swap()?;
         if !is_root {
-            engine.simd().copy([(engine.inbox().piece(root), chunk)]);
+            take(engine.inbox().piece(root), chunk);
         }
     }
     Ok(())
@@ -39,11 +37,11 @@ pub(crate) fn all_gather(
     output: &mut [u8],
     parts: &Parts,
 ) -> Result<()> {
-    let (rank, simd) = (engine.rank(), engine.simd());
+    let rank = engine.rank();
     for window in windows(parts.longest(), engine.piece_limit(Route::ToAll)) {
         let own = input.map(|input| &input[clip(0..input.len(), &window)]);
         let chunk = own.unwrap_or(&output[clip(parts.range(rank), &window)]);
-        put(simd, chunk, engine.stage(Route::ToAll, window.len()).1);
+        put(chunk, engine.stage(Route::ToAll, window.len()).1);
         engine.swap()?;
         collect(engine, own, output, parts, &window);
     }
@@ -57,12 +55,12 @@ pub(crate) fn gather(
     parts: &Parts,
     root: usize,
 ) -> Result<()> {
-    let (is_root, simd) = (engine.rank() == root, engine.simd());
+    let is_root = engine.rank() == root;
     for window in windows(parts.longest(), engine.piece_limit(Route::ToAll)) {
         let own = &input[clip(0..input.len(), &window)];
         let (_, outbox) = engine.stage(Route::ToAll, window.len());
         if !is_root {
-            put(simd, own, outbox);
+            put(own, outbox);
         }
         engine.swap()?;
         if is_root {
@@ -79,16 +77,16 @@ pub(crate) fn scatter(
     parts: &Parts,
     root: usize,
 ) -> Result<()> {
-    let (is_root, simd) = (engine.rank() == root, engine.simd());
+    let is_root = engine.rank() == root;
     for window in windows(parts.longest(), engine.piece_limit(Route::ToEach)) {
         let chunk_of = |rank| &input[clip(parts.range(rank), &window)];
         let receivers = peers(engine).filter(|_| is_root);
         let (_, outbox) = engine.stage(Route::ToEach, window.len());
-        receivers.for_each(|peer| put(simd, chunk_of(peer), &mut outbox[peer * window.len()..]));
+        receivers.for_each(|peer| put(chunk_of(peer), &mut outbox[peer * window.len()..]));
         engine.swap()?;
         let own = clip(0..output.len(), &window);
         let piece = if is_root { chunk_of(root) } else { engine.inbox().piece(root) };
-        take(engine.simd(), piece, &mut output[own]);
+        take(piece, &mut output[own]);
     }
     Ok(())
 }
@@ -101,6 +99,19 @@ pub(crate) fn all_to_all(
     received: &Parts,
 ) -> Result<()> {
     let longest = agree_on_parts(engine, sent, received)?;
+    agreed_all_to_all(engine, input, sent, output, received, longest)
+}
+
+/// The rest of an all-to-all, after [`agree_on_parts`] has found the `longest`.
+#[inline]
+pub(crate) fn agreed_all_to_all(
+    engine: &mut (impl Rounds + ?Sized),
+    input: &[u8],
+    sent: &Parts,
+    output: &mut [u8],
+    received: &Parts,
+    longest: usize,
+) -> Result<()> {
     for window in windows(longest, engine.piece_limit(Route::ToEach)) {
         distribute(engine, input, sent, &window);
         engine.swap()?;
@@ -150,10 +161,10 @@ pub(super) fn distribute(
     parts: &Parts,
     window: &Range<usize>,
 ) {
-    let (peers, simd) = (peers(engine), engine.simd());
+    let peers = peers(engine);
     let (_, outbox) = engine.stage(Route::ToEach, window.len());
     for peer in peers {
-        put(simd, &input[clip(parts.range(peer), window)], &mut outbox[peer * window.len()..]);
+        put(&input[clip(parts.range(peer), window)], &mut outbox[peer * window.len()..]);
     }
 }
 
@@ -167,50 +178,24 @@ pub(super) fn collect(
     parts: &Parts,
     window: &Range<usize>,
 ) {
-    let (inbox, simd, mut peers) = (engine.inbox(), engine.simd(), peers(engine));
-    let place = |rank| clip(parts.range(rank), window);
-    // The local copy costs next to nothing while a peer's lines are on their way.
-    match own.map(|own| (own, peers.next())) {
-        Some((own, Some(peer))) => {
-            let [mine, theirs] = disjoint(output, [place(engine.rank()), place(peer)]);
-            simd.copy([(&inbox.piece(peer)[..theirs.len()], theirs), (own, mine)]);
-        }
-        Some((own, None)) => output[place(engine.rank())].copy_from_slice(own),
-        None => {}
+    let (inbox, place) = (engine.inbox(), |rank| clip(parts.range(rank), window));
+    for peer in peers(engine) {
+        let place = place(peer);
+        output[place.clone()].copy_from_slice(inbox.within(peer, 0..place.len()));
     }
-    peers.for_each(|peer| take(simd, inbox.piece(peer), &mut output[place(peer)]));
-}
-
-/// [`collect`] for one window of `data` and [`distribute`] for the `next`, in one pass.
-pub(super) fn collect_and_distribute(
-    engine: &mut (impl Rounds + ?Sized),
-    data: &mut [u8],
-    parts: &Parts,
-    [window, next]: [&Range<usize>; 2],
-) {
-    let (peers, simd) = (peers(engine), engine.simd());
-    let (inbox, outbox) = engine.stage(Route::ToEach, next.len());
-    for peer in peers {
-        let [result, input] =
-            disjoint(data, [window, next].map(|window| clip(parts.range(peer), window)));
-        let piece = &mut outbox[peer * next.len()..][..input.len()];
-        simd.copy([(&inbox.piece(peer)[..result.len()], result), (input, piece)]);
+    if let Some(own) = own {
+        output[place(engine.rank())].copy_from_slice(own);
     }
-}
-
-#[inline]
-fn disjoint(data: &mut [u8], places: [Range<usize>; 2]) -> [&mut [u8]; 2] {
-    data.get_disjoint_mut(places).expect("neither parts nor windows overlap")
 }
 
 /// Copies `data` to the start of a piece.
 #[inline]
-pub(crate) fn put(simd: Simd, data: &[u8], piece: &mut [u8]) {
-    simd.copy([(data, &mut piece[..data.len()])]);
+pub(crate) fn put(data: &[u8], piece: &mut [u8]) {
+    piece[..data.len()].copy_from_slice(data);
 }
 
 /// Fills `data` from the start of a piece.
 #[inline]
-pub(crate) fn take(simd: Simd, piece: &[u8], data: &mut [u8]) {
-    simd.copy([(&piece[..data.len()], data)]);
+pub(crate) fn take(piece: &[u8], data: &mut [u8]) {
+    data.copy_from_slice(&piece[..data.len()]);
 }

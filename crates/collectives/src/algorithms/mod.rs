@@ -32,7 +32,7 @@ pub(crate) fn clip(part: Range<usize>, window: &Range<usize>) -> Range<usize> {
 
 /// The other ranks, starting after this one so that they do not all turn to the same peer at once.
 #[inline]
-fn peers<E: Rounds + ?Sized>(engine: &E) -> impl Iterator<Item = usize> + use<E> {
+pub(crate) fn peers<E: Rounds + ?Sized>(engine: &E) -> impl Iterator<Item = usize> + use<E> {
     let (rank, size) = (engine.rank(), engine.size());
     (rank + 1..rank + size).map(move |peer| if peer < size { peer } else { peer - size })
 }

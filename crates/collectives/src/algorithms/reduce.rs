@@ -3,7 +3,7 @@
 
 use rankwise_kernels::{Simd, Source};
 
-use super::copy::{collect, collect_and_distribute, distribute};
+use super::copy::{collect, distribute, put};
 use super::{clip, fetched, windows, with_list};
 use crate::Result;
 use crate::rounds::{Inbox, Parts, Reduction, Rounds, Route};
@@ -24,7 +24,7 @@ pub(crate) fn all_reduce(
     reduction: Reduction,
 ) -> Result<()> {
     if suits_one_round(engine, data.len()) {
-        whole(engine, data, reduction, None)
+        whole(engine, data, reduction, None, put)
     } else {
         by_parts(engine, data, reduction, None)
     }
@@ -36,9 +36,8 @@ pub(crate) fn reduce(
     reduction: Reduction,
     root: usize,
 ) -> Result<()> {
-    // With one peer, sharing out the work would move as many bytes to the root.
-    if engine.size() <= 2 || suits_one_round(engine, data.len()) {
-        whole(engine, data, reduction, Some(root))
+    if suits_one_round(engine, data.len()) {
+        whole(engine, data, reduction, Some(root), put)
     } else {
         by_parts(engine, data, reduction, Some(root))
     }
@@ -62,22 +61,21 @@ pub(crate) fn reduce_scatter(
     Ok(())
 }
 
-/// The root, or else every rank, reads and reduces all ranks' buffers.
+/// The root, or else every rank, reads and reduces all ranks' buffers, which they `put` in their outboxes.
 #[inline(always)]
-fn whole(
+pub(crate) fn whole(
     engine: &mut (impl Rounds + ?Sized),
     data: &mut [u8],
     reduction: Reduction,
     root: Option<usize>,
+    mut put: impl FnMut(&[u8], &mut [u8]),
 ) -> Result<()> {
     let (combiner, rank) = (Combiner::new(engine, reduction), engine.rank());
     for window in windows(data.len(), engine.piece_limit(Route::ToAll)) {
         let chunk = &mut data[window];
         let (_, outbox) = engine.stage(Route::ToAll, chunk.len());
-        match root {
-            None => outbox.copy_from_slice(chunk),
-            Some(root) if root != rank => outbox.copy_from_slice(chunk),
-            Some(_) => {}
+        if root != Some(rank) {
+            put(chunk, outbox);
         }
         engine.swap()?;
         if root.is_none_or(|root| root == rank) {
@@ -97,9 +95,8 @@ fn by_parts(
     let (combiner, rank) = (Combiner::new(engine, reduction), engine.rank());
     let wants_result = root.is_none_or(|root| root == rank);
     let parts = Parts::spread(data.len(), engine.size(), 64);
-    let mut windows = windows(parts.longest(), engine.piece_limit(Route::ToEach));
-    let mut current = windows.next().inspect(|first| distribute(engine, data, &parts, first));
-    while let Some(window) = current {
+    for window in windows(parts.longest(), engine.piece_limit(Route::ToEach)) {
+        distribute(engine, data, &parts, &window);
         engine.swap()?;
         let own = &mut data[clip(parts.range(rank), &window)];
         let (inbox, outbox) = engine.stage(Route::ToAll, window.len());
@@ -110,12 +107,8 @@ fn by_parts(
             combiner.combine(inbox, Source::Slice(own), result, None);
         }
         engine.swap()?;
-        current = windows.next();
-        match (&current, wants_result) {
-            (Some(next), true) => collect_and_distribute(engine, data, &parts, [&window, next]),
-            (Some(next), false) => distribute(engine, data, &parts, next),
-            (None, true) => collect(engine, None, data, &parts, &window),
-            (None, false) => {}
+        if wants_result {
+            collect(engine, None, data, &parts, &window);
         }
     }
     Ok(())
@@ -143,7 +136,7 @@ impl Combiner {
             if rank == self.rank {
                 own
             } else {
-                Source::Slice(fetched(&inbox.piece(rank)[..bytes]))
+                Source::Slice(fetched(inbox.within(rank, 0..bytes)))
             }
         };
         with_list(self.size, source, |sources| self.simd.reduce(dtype, op, sources, out, copy));

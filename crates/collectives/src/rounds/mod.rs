@@ -4,6 +4,9 @@
 //! the [`Inbox`]. Every engine provides rounds, and the algorithms need nothing else.
 
 mod parts;
+pub(crate) mod traffic;
+
+use std::ops::Range;
 
 pub(crate) use parts::Parts;
 use rankwise_kernels::Simd;
@@ -97,7 +100,13 @@ impl<'a> Inbox<'a> {
 
     #[inline]
     pub(crate) fn piece(&self, rank: usize) -> &'a [u8] {
+        self.within(rank, 0..self.piece_bytes)
+    }
+
+    /// These `bytes` of a rank's piece.
+    #[inline]
+    pub(crate) fn within(&self, rank: usize, bytes: Range<usize>) -> &'a [u8] {
         let start = self.first.wrapping_add_signed(rank.cast_signed() * self.stride);
-        &self.bytes[start..][..self.piece_bytes]
+        traffic::note(&self.bytes[start..][..self.piece_bytes][bytes])
     }
 }

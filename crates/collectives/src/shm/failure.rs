@@ -34,8 +34,13 @@ impl FailureRecord {
         is_first
     }
 
+    /// Whether any rank has begun to record an error.
     #[inline]
-    pub(super) fn is_written(&self) -> bool {
+    pub(super) fn is_claimed(&self) -> bool {
+        self.is_claimed.load(Relaxed) != 0
+    }
+
+    fn is_written(&self) -> bool {
         self.length.load(Relaxed) != 0
     }
 

@@ -30,6 +30,7 @@ impl Membership {
             let calls = [membership.size(), size].map(|size| format!("join({size} ranks)"));
             return Err(membership.fail(Error::Mismatch { ranks: [0, rank], calls }));
         }
+        membership.segment.reserve_slots(rank).map_err(|error| membership.fail(error))?;
         // A POSIX lock ends with its process, even one that stays a zombie, and forked children do
         // not inherit it. Process ids would not work between containers.
         let locked = os::lock_byte(&membership.segment.file, rank);
@@ -68,7 +69,7 @@ impl Membership {
     /// Fails if the group has.
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
-        if self.failure.get().is_none() && !self.segment.header().failure.is_written() {
+        if self.failure.get().is_none() && !self.segment.header().failure.is_claimed() {
             return Ok(());
         }
         Err(self.first_error())

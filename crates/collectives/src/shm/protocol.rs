@@ -4,7 +4,7 @@
 //! `super::sync`. Every shared type here is valid when zeroed.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
 use super::sync::{AtomicU32, fence, futex_wait, futex_wake_all};
@@ -47,6 +47,34 @@ pub(super) trait SharedSlots {
     fn wakeup(&self) -> &Wakeup;
 }
 
+/// What a large group shares besides: a tree that counts the ranks as they publish a round.
+pub(super) trait SharedTree: SharedSlots {
+    /// The most children of a node.
+    const FAN_IN: usize;
+    /// How many arrivals there have ever been at a node. Nodes are numbered level by level.
+    fn counter(&self, node: usize) -> &AtomicU32;
+    /// The last round that all ranks have published.
+    fn release(&self) -> &AtomicU32;
+}
+
+/// A node of the tree, all of whose ranks have published the round.
+pub(super) struct Node {
+    ranks: Range<usize>,
+    ranks_per_child: usize,
+}
+
+impl Node {
+    /// Whether its children are ranks.
+    pub(super) fn is_leaf(&self) -> bool {
+        self.ranks_per_child == 1
+    }
+
+    /// The first rank under each child.
+    pub(super) fn first_ranks(&self) -> impl Iterator<Item = usize> + use<> {
+        self.ranks.clone().step_by(self.ranks_per_child)
+    }
+}
+
 /// A round's number, as one rank counts them.
 ///
 /// Even rounds use one half of the slots and odd rounds the other. A rank publishes round `n + 1`
@@ -61,12 +89,18 @@ impl Round {
         Self(self.0.wrapping_add(1))
     }
 
+    /// Which half of the slots it uses.
+    #[inline]
+    pub(super) fn half(self) -> usize {
+        self.0 as usize & 1
+    }
+
     /// The slot that holds the flag and the outbox of `rank`. In a pair, where a slot has one reader,
     /// each rank writes where it read two rounds ago. Those lines are still in its cache, so they
     /// cross between cores once per use rather than twice.
     #[inline]
     pub(super) fn slot(self, rank: usize, ranks: usize) -> usize {
-        (self.0 as usize & 1) * ranks + (rank ^ usize::from(ranks == 2 && self.0 & 2 != 0))
+        self.half() * ranks + (rank ^ usize::from(ranks == 2 && self.0 & 2 != 0))
     }
 
     /// Which of the two pair buffers `rank` fills for this round: the one that its peer filled for
@@ -82,10 +116,9 @@ impl Round {
         shared.flag(self.slot(rank, shared.ranks())).load(Acquire) == self.0
     }
 
-    /// Moves on to the next round, and publishes this rank's slot for it.
+    /// Publishes this rank's slot in a small group.
     #[inline]
-    pub(super) fn publish(&mut self, shared: &impl SharedSlots, rank: usize) {
-        *self = self.next();
+    pub(super) fn publish(self, shared: &impl SharedSlots, rank: usize) {
         // Release: our writes for this round, and our reads of the last, come before the flag.
         shared.flag(self.slot(rank, shared.ranks())).store(self.0, Release);
     }
@@ -116,6 +149,47 @@ impl Round {
         // No sleeper can go on before all have arrived, so only those who see that need wake them. One
         // always does: the last to pass the fence before sleeping.
         shared.wakeup().wake_all();
+        Ok(())
+    }
+
+    /// Publishes this rank's slot in a large group. The last rank to arrive at a node calls `merge` for
+    /// it and goes on to its parent, and the last at the root releases all. So no rank waits on the way.
+    pub(super) fn climb<T: SharedTree>(self, shared: &T, rank: usize, mut merge: impl FnMut(Node)) {
+        let (size, mut ranks_per_child, mut earlier_nodes) = (shared.ranks(), 1, 0);
+        while ranks_per_child < size {
+            let span = ranks_per_child * T::FAN_IN;
+            let ranks = rank / span * span..size.min((rank / span + 1) * span);
+            let arrivals = self.0.wrapping_mul(ranks.len().div_ceil(ranks_per_child) as u32);
+            // AcqRel: the last to arrive sees all that the others have written or seen, and passes it on.
+            let earlier = shared.counter(earlier_nodes + rank / span).fetch_add(1, AcqRel);
+            if earlier.wrapping_add(1) != arrivals {
+                return;
+            }
+            merge(Node { ranks, ranks_per_child });
+            (ranks_per_child, earlier_nodes) = (span, earlier_nodes + size.div_ceil(span));
+        }
+        // Release: pairs with the load in `is_released`.
+        shared.release().store(self.0, Release);
+        shared.wakeup().wake_all();
+    }
+
+    #[inline]
+    pub(super) fn is_released(self, shared: &impl SharedTree) -> bool {
+        shared.release().load(Acquire) == self.0
+    }
+
+    /// As [`complete`](Self::complete), in a large group.
+    #[inline]
+    pub(super) fn await_release<E>(
+        self,
+        shared: &impl SharedTree,
+        mut idle: impl FnMut() -> Result<Option<Duration>, E>,
+    ) -> Result<(), E> {
+        while !self.is_released(shared) {
+            if let Some(max_wait) = idle()? {
+                shared.wakeup().sleep_unless(|| self.is_released(shared), max_wait);
+            }
+        }
         Ok(())
     }
 }

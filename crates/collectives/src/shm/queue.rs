@@ -2,14 +2,13 @@
 //!
 //! A receiver reads only while it has a receive posted. It then sets aside, in its own memory, any
 //! message with another tag that is in the way.
-#![expect(unsafe_code)]
 
 use std::collections::VecDeque;
 
 use rankwise_schema::DType;
 
 use super::membership::Membership;
-use super::protocol::Cursors;
+use super::segment::Ring;
 use crate::engine::{Direction, Message, MessageId};
 use crate::loan::Loan;
 use crate::{Error, Result};
@@ -53,63 +52,6 @@ impl FrameHeader {
     }
 }
 
-/// One end's view of a queue.
-struct Ring<'a> {
-    cursors: &'a Cursors,
-    bytes: *mut u8,
-    capacity: usize,
-}
-
-impl<'a> Ring<'a> {
-    fn between(membership: &'a Membership, from: usize, to: usize) -> Self {
-        let (cursors, bytes) = membership.segment.queue(from, to);
-        Self { cursors, bytes, capacity: membership.segment.layout.queue_bytes }
-    }
-
-    /// The most to move at once, so that the other end can work meanwhile.
-    fn stride(&self) -> usize {
-        self.capacity / 4
-    }
-
-    /// Appends as much of `data` as may go at once, and says how much that was.
-    fn push(&self, data: &[u8]) -> usize {
-        let count = data.len().min(self.cursors.room(self.capacity)).min(self.stride());
-        if count > 0 {
-            self.cursors.write(self.capacity, count, |[first, second]| {
-                let (head, tail) = data[..count].split_at(first.len());
-                // SAFETY: the cursors give the one writer these stretches of the ring.
-                unsafe {
-                    self.bytes.add(first.start).copy_from_nonoverlapping(head.as_ptr(), head.len());
-                    self.bytes
-                        .add(second.start)
-                        .copy_from_nonoverlapping(tail.as_ptr(), tail.len());
-                }
-            });
-        }
-        count
-    }
-
-    /// Fills as much of `data` as may come at once, and says how much that was.
-    fn pop(&self, data: &mut [u8]) -> usize {
-        let count = data.len().min(self.cursors.backlog()).min(self.stride());
-        if count > 0 {
-            self.cursors.read(self.capacity, count, |[first, second]| {
-                let (head, tail) = data[..count].split_at_mut(first.len());
-                // SAFETY: the cursors give the one reader these stretches of the ring.
-                unsafe {
-                    self.bytes
-                        .add(first.start)
-                        .copy_to_nonoverlapping(head.as_mut_ptr(), head.len());
-                    self.bytes
-                        .add(second.start)
-                        .copy_to_nonoverlapping(tail.as_mut_ptr(), tail.len());
-                }
-            });
-        }
-        count
-    }
-}
-
 /// This rank's sends to one peer.
 #[derive(Default)]
 pub(super) struct Outgoing {
@@ -130,11 +72,11 @@ impl Outgoing {
         peer: usize,
         finish: &mut impl FnMut(MessageId),
     ) -> bool {
-        let ring = Ring::between(membership, membership.rank, peer);
+        let ring = membership.segment.ring(membership.rank, peer);
         let mut has_moved = false;
         while let Some(Posted { id, message: send, loan }) = self.posted.front() {
             match self.progress {
-                None if ring.cursors.room(ring.capacity) < size_of::<FrameHeader>() => break,
+                None if ring.room() < size_of::<FrameHeader>() => break,
                 None => {
                     ring.push(bytemuck::bytes_of(&FrameHeader::of(send)));
                     self.progress = Some(0);
@@ -203,13 +145,13 @@ impl Incoming {
         peer: usize,
         finish: &mut impl FnMut(MessageId),
     ) -> Result<bool> {
-        let ring = Ring::between(membership, peer, membership.rank);
+        let ring = membership.segment.ring(peer, membership.rank);
         let mut has_moved = false;
         loop {
             let Some(frame) = &mut self.arriving else {
                 let is_seeking = self.sought.is_some_and(|tag| !self.has_unclaimed(tag));
                 if (self.posted.is_empty() && !is_seeking)
-                    || ring.cursors.backlog() < size_of::<FrameHeader>()
+                    || ring.backlog() < size_of::<FrameHeader>()
                 {
                     return Ok(has_moved);
                 }

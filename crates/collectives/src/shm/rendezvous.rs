@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg, sockopt,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
 use super::failure::{self, MAX_ENCODED_BYTES};
@@ -24,7 +24,7 @@ use super::protocol::SharedSlots;
 use super::segment::Segment;
 use super::waiting::LivenessCheck;
 use crate::options::CHECK_INTERVAL;
-use crate::{Error, Options, Result, Token};
+use crate::{Error, Options, Result, Token, os};
 
 const CALL: &str = "join";
 const RETRY_INTERVAL: Duration = Duration::from_millis(2);
@@ -177,7 +177,7 @@ fn fetch(address: &SocketAddr, options: &Options) -> Result<File> {
 }
 
 fn is_same_user(peer: &UnixStream) -> bool {
-    sockopt::socket_peercred(peer).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+    os::user_of(peer) == Some(rustix::process::geteuid().as_raw())
 }
 
 fn is_readable_within(socket: &impl AsFd, max_wait: Duration) -> bool {

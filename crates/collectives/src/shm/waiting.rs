@@ -1,7 +1,7 @@
 //! How a rank passes the time until its peers arrive, and when it gives up on them.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use super::membership::Membership;
@@ -95,6 +95,8 @@ impl Membership {
         // Writing only changes leaves the line in the peers' caches.
         if noted.load(Relaxed) != core {
             noted.store(core, Relaxed);
+            // Release: whoever sees the count also sees the core.
+            self.segment.header().moves.0.fetch_add(1, Release);
         }
     }
 
@@ -102,6 +104,32 @@ impl Membership {
     pub(super) fn shares_core_with(&self, peer: usize) -> bool {
         let core = |rank| self.segment.member(rank).cpu.load(Relaxed);
         peer != self.rank && core(peer) == core(self.rank)
+    }
+}
+
+/// The peers that last ran on this rank's core. It looks at them all only when some rank has moved.
+#[derive(Default)]
+pub(super) struct CoreMates {
+    moves: u32,
+    ranks: Vec<usize>,
+}
+
+impl CoreMates {
+    #[inline]
+    pub(super) fn refresh(&mut self, membership: &Membership) {
+        membership.note_core();
+        let moves = membership.segment.header().moves.0.load(Acquire);
+        if moves != self.moves {
+            self.moves = moves;
+            self.ranks.clear();
+            self.ranks
+                .extend((0..membership.size()).filter(|&peer| membership.shares_core_with(peer)));
+        }
+    }
+
+    #[inline]
+    pub(super) fn ranks(&self) -> impl Iterator<Item = usize> {
+        self.ranks.iter().copied()
     }
 }
 
@@ -136,16 +164,16 @@ impl LivenessCheck {
                 .find(|&rank| membership.is_gone(rank))
                 .map(|rank| Error::RankLost { rank });
         }
+        let timeout = options.timeout;
+        if fault.is_none() && now - *began < timeout {
+            return Ok(CHECK_INTERVAL);
+        }
         // Only now, because a peer may have finished this call and then failed or left.
         let ranks: Vec<_> = (0..membership.size()).filter(|&rank| is_missing(rank)).collect();
-        let timeout = options.timeout;
-        match fault {
-            _ if ranks.is_empty() => Ok(Duration::ZERO),
-            Some(error) => Err(membership.fail(error)),
-            None if now - *began >= timeout => {
-                Err(membership.fail(Error::Timeout { ranks, call: call.to_string(), timeout }))
-            }
-            None => Ok(CHECK_INTERVAL),
+        if ranks.is_empty() {
+            return Ok(Duration::ZERO);
         }
+        let timed_out = || Error::Timeout { ranks, call: call.to_string(), timeout };
+        Err(membership.fail(fault.unwrap_or_else(timed_out)))
     }
 }

@@ -79,6 +79,7 @@ fn work_until_failure(world: &Communicator, activity: &str) {
             ("barrier", _) => world.barrier(),
             ("sum", _) => world.all_reduce(&mut data, ReduceOp::Sum),
             ("adasum", _) => world.all_reduce(&mut data, ReduceOp::Adasum),
+            ("broadcast", _) => world.broadcast(&mut data, 1),
             ("background", _) => world.start(Communicator::barrier).wait(),
             (_, 0) => world.send(&data, 1, 0),
             (_, 1) => world.recv(&mut data, 0, 0).and_then(|()| world.send(&data, 2, 0)),
@@ -89,7 +90,7 @@ fn work_until_failure(world: &Communicator, activity: &str) {
     say(std::iter::repeat_with(&mut step).find_map(Result::err).unwrap());
 }
 
-const ACTIVITIES: [&str; 5] = ["barrier", "sum", "adasum", "background", "messages"];
+const ACTIVITIES: [&str; 6] = ["barrier", "sum", "adasum", "broadcast", "background", "messages"];
 const LOST: &str = "rank 1 is gone: it died or left the group";
 
 #[test]
@@ -122,6 +123,25 @@ fn a_stopped_rank_is_named_at_the_timeout_and_learns_of_it() {
         assert!(said.starts_with("timed out after 2s waiting for rank 1 in "), "{said}");
         ranks.signal(1, Signal::CONT);
         assert_eq!([ranks.hear(1), ranks.hear(2)], [said.as_str(); 2]);
+    }
+}
+
+#[test]
+fn a_large_group_names_a_rank_that_is_killed_or_stopped() {
+    const SIZE: usize = 17;
+    if let Some(activity) = case() {
+        let world = join(&options());
+        world.set_timeout(Duration::from_secs(2));
+        return work_until_failure(&world, &activity);
+    }
+    let timed_out = "timed out after 2s waiting for rank 1 in barrier()";
+    for (signal, expected) in [(Signal::KILL, LOST), (Signal::STOP, timed_out)] {
+        let mut ranks = ControlledJob::ready(SIZE, "barrier");
+        ranks.signal(1, signal);
+        for rank in (0..SIZE).filter(|&rank| rank != 1) {
+            let said = ranks.hear(rank);
+            assert!(said.starts_with(expected), "rank {rank}: {said}");
+        }
     }
 }
 

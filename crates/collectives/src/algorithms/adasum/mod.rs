@@ -65,7 +65,7 @@ fn in_one_round<'a>(
     let (_, outbox) = engine.stage(Route::ToAll, bytes);
     let mut start = 0;
     for tensor in tensors.iter() {
-        copy::put(simd, tensor, &mut outbox[start..]);
+        copy::put(tensor, &mut outbox[start..]);
         start += tensor.len();
     }
     engine.swap()?;
@@ -120,7 +120,7 @@ fn transposed(
     strips: &mut [Strip<'_>],
     forest: &mut Forest,
 ) -> Result<()> {
-    let (rank, simd) = (engine.rank(), engine.simd());
+    let rank = engine.rank();
     let rounds = plan(strips, engine.piece_limit(Route::ToEach));
     for round in &rounds {
         let others = peers(engine);
@@ -128,11 +128,7 @@ fn transposed(
         for peer in others {
             for cut in &round.cuts {
                 let piece = &mut outbox[peer * round.piece_bytes..];
-                copy::put(
-                    simd,
-                    strips[cut.strip].slice(peer, &cut.window),
-                    &mut piece[cut.offset..],
-                );
+                copy::put(strips[cut.strip].slice(peer, &cut.window), &mut piece[cut.offset..]);
             }
         }
         engine.swap()?;

@@ -29,11 +29,7 @@ impl Strip<'_> {
         let inbox = engine.inbox();
         for peer in peers(engine) {
             let part = &mut self.bytes[peer * self.part_bytes..];
-            copy::take(
-                engine.simd(),
-                &inbox.piece(peer)[cut.offset..],
-                &mut part[cut.window.clone()],
-            );
+            copy::take(&inbox.piece(peer)[cut.offset..], &mut part[cut.window.clone()]);
         }
     }
 

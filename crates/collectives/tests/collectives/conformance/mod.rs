@@ -9,10 +9,12 @@ mod messages;
 mod reductions;
 mod tensor;
 
+use std::time::Duration;
+
 use rankwise_collectives::{Backend, Communicator, launch};
 use rankwise_testing::needs;
 
-use crate::harness::{case, join, options, rank_command};
+use crate::harness::{case, join, on_ranks, options, rank_command};
 use crate::mpi_jobs::{Mpi, job_under, run_to_success};
 
 /// Ranks per host, for 2 to 9 ranks.
@@ -63,6 +65,18 @@ fn shared_memory() {
             launch(size, |_| rank_command(&describe(&[size], "shm"))).unwrap().wait().unwrap();
         }
     }
+}
+
+/// Above 16 ranks, shared memory meets in a tree and reduces along a chain. `RANKWISE_TEST_RANKS`
+/// asks for another size, such as 128, which takes minutes.
+#[test]
+fn shared_memory_in_a_large_group() {
+    let size = std::env::var("RANKWISE_TEST_RANKS").map_or(17, |size| size.parse().unwrap());
+    on_ranks([size], || {
+        let options = options().timeout(Duration::from_secs(600));
+        // In small chunks, that is enough floats to fill the chain.
+        suite(&join(&options.chunk_bytes(512)), Lengths { short: 1, long: 16 * size + 131 });
+    });
 }
 
 fn mpi_alone(mpi: Mpi, engine: &str) {

@@ -30,7 +30,7 @@ pub(super) fn reductions(
     turn: usize,
 ) {
     let (rank, size) = (group.rank(), group.size());
-    let operand = |rank| Tensor::operand(dtype, op, count, turn * size + rank);
+    let operand = |rank| Tensor::operand(dtype, op, count, rank, turn * size + rank);
     let operands: Vec<_> = (0..size).map(operand).collect();
     let (own, expected) = (&operands[rank], Tensor::reduction(&operands, op));
 

@@ -44,14 +44,24 @@ impl Tensor {
         Self::of_bits(dtype, values.map(bits))
     }
 
+    /// The operand at this `index` of a reduction.
+    ///
     /// Integers are arbitrary, so they overflow. Floats are such that f32 holds every partial result
     /// of `op` exactly, while f16 and bf16 do not: any order is right, but rounding twice is not.
-    pub(super) fn operand(dtype: DType, op: ReduceOp, count: usize, seed: usize) -> Self {
+    pub(super) fn operand(
+        dtype: DType,
+        op: ReduceOp,
+        count: usize,
+        index: usize,
+        seed: usize,
+    ) -> Self {
         if !dtype.is_float() {
             return Self::random(dtype, count, seed);
         }
         let mut random = Random(seed as u64);
         let value = |_| match (op, random.below(24)) {
+            // The product of a large group would soon need more digits than f32 has.
+            (ReduceOp::Prod, draw) if index >= 9 => [-1.0, 0.5, 1.0, 2.0][draw % 4],
             (ReduceOp::Prod, draw) => [-3.0, -0.75, 0.5, 1.0, 1.25, 1.5][draw % 6],
             (ReduceOp::Min | ReduceOp::Max, 0) => f64::NAN,
             (ReduceOp::Min | ReduceOp::Max, 1) => f64::INFINITY,

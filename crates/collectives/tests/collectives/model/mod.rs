@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use loom::cell::Cell;
-use protocol::{Cursors, Round, SharedSlots, Wakeup};
+use protocol::{Cursors, Round, SharedSlots, SharedTree, Wakeup};
 use sync::AtomicU32;
 
 /// Runs `rank` on a thread for each of `ranks`, with what `share` makes.
@@ -40,6 +40,16 @@ struct Slots {
     wakeup: Wakeup,
 }
 
+impl Slots {
+    fn new(ranks: usize, last: Round) -> Self {
+        Self {
+            slots: (0..2 * ranks).map(|_| (AtomicU32::new(last.0), Cell::default())).collect(),
+            pair_buffers: [Cell::new(last.0), Cell::new(last.0)],
+            wakeup: Wakeup::default(),
+        }
+    }
+}
+
 impl SharedSlots for Slots {
     fn ranks(&self) -> usize {
         self.slots.len() / 2
@@ -57,12 +67,7 @@ impl SharedSlots for Slots {
 fn check_rounds(ranks: usize, rounds: usize, preemptions: usize, sleep: Option<Duration>) {
     // The count wraps around during the run.
     let first = Round(u32::MAX - 1);
-    let slot = move |_| (AtomicU32::new(first.0), Cell::default());
-    let share = move || Slots {
-        slots: (0..2 * ranks).map(slot).collect(),
-        pair_buffers: [Cell::new(first.0), Cell::new(first.0)],
-        wakeup: Wakeup::default(),
-    };
+    let share = move || Slots::new(ranks, first);
     check(ranks, preemptions, share, move |shared, rank| {
         let mut round = first;
         for _ in 0..rounds {
@@ -79,6 +84,7 @@ fn check_rounds(ranks: usize, rounds: usize, preemptions: usize, sleep: Option<D
                 }
                 Ok::<_, Infallible>(sleep)
             };
+            round = round.next();
             round.publish(shared, rank);
             let Ok(()) = round.complete(shared, rank, idle);
             for peer in 0..ranks {
@@ -101,6 +107,74 @@ fn a_sleeping_pair_loses_no_wake_up() {
 #[test]
 fn three_sleeping_ranks_lose_no_wake_up() {
     check_rounds(3, 2, 1, Some(Duration::MAX));
+}
+
+/// Three ranks under nodes of two children: one full leaf, one with a single rank, and the root.
+struct Tree {
+    slots: Slots,
+    counters: [AtomicU32; 3],
+    release: AtomicU32,
+    /// For each half of the slots, what the leaves have packed.
+    tables: [[Cell<u32>; 3]; 2],
+}
+
+impl SharedSlots for Tree {
+    fn ranks(&self) -> usize {
+        self.slots.ranks()
+    }
+
+    fn flag(&self, _: usize) -> &AtomicU32 {
+        unreachable!("a tree has no use for flags")
+    }
+
+    fn wakeup(&self) -> &Wakeup {
+        &self.slots.wakeup
+    }
+}
+
+impl SharedTree for Tree {
+    const FAN_IN: usize = 2;
+
+    fn counter(&self, node: usize) -> &AtomicU32 {
+        &self.counters[node]
+    }
+
+    fn release(&self) -> &AtomicU32 {
+        &self.release
+    }
+}
+
+#[test]
+fn a_tree_releases_its_sleeping_ranks_with_all_that_they_published() {
+    // The count wraps around during the run.
+    let first = Round(u32::MAX - 1);
+    let share = move || Tree {
+        slots: Slots::new(3, first),
+        counters: [2, 1, 2].map(|children| AtomicU32::new(first.0.wrapping_mul(children))),
+        release: AtomicU32::new(first.0),
+        tables: Default::default(),
+    };
+    check(3, 1, share, move |tree, rank| {
+        let mut round = first;
+        for _ in 0..3 {
+            round = round.next();
+            let slot = |rank| &tree.slots.slots[round.slot(rank, 3)].1;
+            slot(rank).set((rank, round.0));
+            round.climb(tree, rank, |node| {
+                for peer in node.first_ranks() {
+                    assert_eq!(slot(peer).get(), (peer, round.0));
+                    if node.is_leaf() {
+                        tree.tables[round.half()][peer].set(round.0);
+                    }
+                }
+            });
+            let Ok(()) = round.await_release(tree, || Ok::<_, Infallible>(Some(Duration::MAX)));
+            for peer in 0..3 {
+                assert_eq!(slot(peer).get(), (peer, round.0));
+                assert_eq!(tree.tables[round.half()][peer].get(), round.0);
+            }
+        }
+    });
 }
 
 #[test]
