@@ -8,11 +8,8 @@ from the traces.
 """
 
 import argparse
-import gzip
-import json
 import os
 import random
-import re
 import sys
 import tempfile
 import time
@@ -22,6 +19,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from scrub import scrubbed_trace
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -150,13 +148,7 @@ def save_scrubbed(profiler: profile, path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         raw = Path(folder, "trace.json")
         profiler.export_chrome_trace(str(raw))
-        trace = json.loads(raw.read_text())
-    # An allow-list, since PyTorch keeps adding keys that describe the machine and its user.
-    kept = ("schemaVersion", "deviceProperties", "distributedInfo", "baseTimeNanoseconds")
-    scrubbed = {key: trace[key] for key in (*kept, "traceEvents") if key in trace}
-    text = json.dumps(scrubbed, separators=(",", ":"))
-    text = re.sub(r'"/(?:[^"/]+/)+', '"', text)
-    path.write_bytes(gzip.compress(text.encode(), mtime=0))
+        path.write_bytes(scrubbed_trace(raw.read_bytes()))
 
 
 def record(arguments: argparse.Namespace) -> None:
