@@ -38,6 +38,18 @@ def test_a_prediction_is_the_commands():
             rankwise.predict(SLOW, **wrong)
 
 
+@pytest.mark.parametrize("name", ["job", "job/rank2.pt.trace.json.gz", "job.tar.gz", "job.zip"])
+def test_events_are_found_after_the_working_folder_has_changed(name, tmp_path, monkeypatch):
+    shutil.copytree(SLOW, tmp_path / "job")
+    for kind in ("gztar", "zip"):
+        shutil.make_archive(tmp_path / "job", kind, SLOW)
+    monkeypatch.chdir(tmp_path)
+    report = rankwise.analyze(name)
+    before = report.events(2)
+    monkeypatch.chdir(ROOT)
+    assert report.events(2).equals(before)
+
+
 def test_events_are_those_of_the_ranks_file(tmp_path):
     archive = shutil.make_archive(tmp_path / "job", "gztar", SLOW)
     events = rankwise.analyze(archive).events(2)

@@ -1,13 +1,17 @@
 """The Python examples in the README and the manual. A page's blocks run in order, as one script."""
 
+import contextlib
+import io
 import itertools
 import re
+import runpy
 import warnings
 from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
+from horovod_jobs import on_horovod
 from jobs import ROOT, on_ranks
 from torch import nn
 
@@ -62,3 +66,12 @@ def test_the_examples_run_without_a_warning(page, tmp_path):
             code = "\n" * text.count("\n", 0, block.start(1)) + block[1]
             exec(compile(code, page, "exec"), names)
             dist.barrier()
+
+
+@on_horovod(2, init=False)
+def test_the_guides_horovod_script_prints_what_it_shows():
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        runpy.run_path(str(ROOT / "examples/horovod_job.py"), run_name="__main__")
+    if dist.get_rank() == 0:
+        shown = f"examples/horovod_job.py\n{printed.getvalue()}```"
+        assert shown in (ROOT / "docs/guide.md").read_text("utf-8"), shown

@@ -20,6 +20,7 @@ mod predict;
 mod record;
 #[cfg(target_os = "linux")]
 mod replay;
+mod skipped;
 mod terminal;
 mod traces;
 mod view;
@@ -43,20 +44,20 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a training job, record a few of its steps, and say why it is slow; or watch all of it
+    /// Run a training job, record a few of its steps, and say why it is slow
     #[cfg(target_os = "linux")]
     Record(record::Args),
     /// Explain where a training run's time goes, from its PyTorch Profiler traces
     Analyze(analyze::Args),
     /// Show what changed between two runs, and what is only noise
     Diff(diff::Args),
-    /// Predict a run's step time without its stragglers, or with a faster network or operator
+    /// Predict what fixing a loss, or a faster network or operator, would gain
     Predict(predict::Args),
     /// Name the ranks that made a job hang, from its Flight Recorder dumps
     Hang(hang::Args),
-    /// Show runs and benchmark results in a browser
+    /// Show traces, hangs, memory snapshots and benchmark results in a browser
     View(view::Args),
-    /// Reduce traces to small files, which analyze, diff and predict take in their place
+    /// Shrink traces to small files that analyze, diff, predict and replay can read
     Digest(digest::Args),
     /// Explain where GPU memory goes, or why it ran out, from CUDA memory snapshots
     Memory(memory::Args),

@@ -4,7 +4,7 @@ use rankwise_analysis::rank::roofline::Peaks;
 
 #[derive(clap::Args)]
 pub(crate) struct PeakArgs {
-    /// The device's dense peak, for every type as in 989 or by type as in bf16=989,fp8=1979
+    /// The device's peak TFLOP/s without sparsity: one rate such as 989, or one for each type such as bf16=989,fp8=1979
     #[arg(long, value_name = "TFLOPS", value_parser = tflops)]
     peak_tflops: Option<Peaks>,
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use console::style;
-use rankwise_analysis::Cause;
 use rankwise_analysis::across::{CriticalPath, Prediction, Scenario, Speedup};
+use rankwise_analysis::{Cause, Sources};
 use rankwise_schema::printable;
 
 use crate::failure::Usage;
@@ -20,11 +20,11 @@ const SMALLEST_SHARE: f64 = 0.0005;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A trace, a folder of one job's traces, or a TensorBoard log directory
-    #[arg(value_name = "PATH")]
-    path: PathBuf,
+    /// A trace, Nsight export or digest, a folder or archive of them, an s3://, gs:// or az:// address, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
 
-    /// If PATH holds several runs, the one whose name contains this [default: the largest, then the latest]
+    /// Use the run whose name contains this [default: the latest of the largest runs]
     #[arg(long, value_name = "NAME")]
     run: Option<String>,
 
@@ -34,7 +34,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     format: FormatArgs,
 
-    /// Take away the loss of this cause, as `rankwise analyze` names it (may be repeated)
+    /// Remove the loss to this cause, such as data_loading; `rankwise analyze --table account` lists a run's causes (may be repeated)
     #[arg(long, value_name = "CAUSE", value_parser = causes(), hide_possible_values = true, help_heading = "Changes")]
     fix: Vec<Cause>,
 
@@ -50,12 +50,12 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FACTOR", value_parser = Speedup::factor, help_heading = "Changes")]
     network_speedup: Option<f64>,
 
-    /// Let transfers take what they do in this output of `rankwise bench --json`
+    /// Let transfers take as long as in this output of `rankwise bench --json`, nccl-tests or PARAM
     #[arg(long, value_name = "BENCH.json", help_heading = "Changes")]
     baseline: Option<PathBuf>,
 
-    /// Speed up, on all ranks, a phase (data_loading, forward, backward, optimizer, other) or an
-    /// operator, annotation or kernel by its whole name (may be repeated)
+    /// Make something this many times as fast on all ranks: a phase (data_loading, forward, backward,
+    /// optimizer, other), or an operator, annotation or kernel by its exact name (may be repeated)
     #[arg(long, value_name = "NAME=FACTOR", help_heading = "Changes")]
     speedup: Vec<Speedup>,
 }
@@ -77,7 +77,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     options.baseline = args.baseline.as_deref().map(traces::read_baseline).transpose()?;
     options.scenario = Some(scenario);
 
-    let run = traces::load_one(&args.path, args.run.as_deref(), "--run", &options)?;
+    let sources = Sources::find(&args.paths)?;
+    let run = traces::load_one_of(&sources, args.run.as_deref(), "--run", &options)?;
     let (Some(prediction), path) = (&run.prediction, &run.critical_path) else {
         unreachable!("a scenario always gives a prediction");
     };
@@ -132,7 +133,7 @@ fn write(out: &mut impl Write, prediction: &Prediction, path: &CriticalPath) -> 
     if path.untraced_us_per_step > SMALLEST_SHARE * before {
         writeln!(
             out,
-            "  Another {} waits for work from before the trace.",
+            "  Another {} is spent waiting for work that began before the trace.",
             time(path.untraced_us_per_step)
         )?;
     }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use rankwise_analysis::{
-    InputKind, Options, Pattern, Profile, Report, Run, Skipped, Sources, Warning, WarningCode,
+    InputKind, Options, Pattern, Profile, Report, Run, Sources, Warning, WarningCode,
 };
 use rankwise_schema::BenchResults;
 use rankwise_ui::Library;
@@ -12,7 +12,8 @@ use rankwise_ui::Library;
 use crate::failure::{self, Usage};
 use crate::out_of_memory::watched_progress;
 use crate::peaks::PeakArgs;
-use crate::terminal::{progress, remark, units};
+use crate::skipped::remark_skipped;
+use crate::terminal::{progress, remark};
 
 /// How many remarks of one kind are shown; the JSON has them all.
 const MOST_REMARKS: usize = 2;
@@ -20,11 +21,11 @@ const MOST_REMARKS: usize = 2;
 /// The flags that change how traces are analysed.
 #[derive(clap::Args)]
 pub(crate) struct AnalysisArgs {
-    /// Cover only these steps, such as 5 or 5-7,9
+    /// Use only these steps, such as 5 or 5-7,9
     #[arg(long, value_name = "STEPS", value_delimiter = ',', value_parser = numbers)]
     step: Vec<RangeInclusive<u64>>,
 
-    /// Also count kernels and annotations whose names match as communication (may be repeated)
+    /// Count kernels and annotations as communication if their names match this (may be repeated)
     #[arg(long, value_name = "REGEX")]
     communication: Vec<Pattern>,
 
@@ -45,7 +46,7 @@ impl AnalysisArgs {
 /// The flags that add to a report.
 #[derive(clap::Args)]
 pub(crate) struct ExtraArgs {
-    /// Set each collective's transfer against this output of `rankwise bench --json`, nccl-tests or PARAM
+    /// Compare the job's collectives with this output of `rankwise bench --json`, nccl-tests or PARAM
     #[arg(long, value_name = "BENCH.json")]
     pub(crate) baseline: Option<PathBuf>,
 
@@ -111,7 +112,7 @@ pub(crate) fn load_one(
     load_one_of(&Sources::find(&[path])?, name, flag, options)
 }
 
-/// Like [`load_one`], for the files that have been listed under one path.
+/// Like [`load_one`], for files that have been listed.
 pub(crate) fn load_one_of(
     sources: &Sources,
     name: Option<&str>,
@@ -128,7 +129,10 @@ pub(crate) fn choose_run(runs: &[Run], flag: &str) -> usize {
     let index = Run::most_relevant(runs).unwrap_or(0);
     if runs.len() > 1 {
         let (count, name) = (runs.len(), &runs[index].name);
-        remark("note", &format!("of {count} runs, this is {name}; choose another with {flag}"));
+        remark(
+            "note",
+            &format!("there are {count} runs, and this is {name}; choose another with {flag}"),
+        );
     }
     index
 }
@@ -146,17 +150,6 @@ pub(crate) fn open_sources(sources: Sources, options: &Options) -> anyhow::Resul
         .map_err(|error| failure::redirected(error, InputKind::Trace, &paths))?;
     library.report().into_iter().for_each(|report| remark_skipped(&report.skipped));
     Ok(library)
-}
-
-pub(crate) fn remark_skipped(skipped: &[Skipped]) {
-    let (unreadable, unrelated): (Vec<&Skipped>, _) =
-        skipped.iter().partition(|file| file.unreadable);
-    for (label, files) in [("warning", unreadable), ("note", unrelated)] {
-        let remarks = files.iter().map(|file| format!("skipped {}: {}", file.path, file.reason));
-        remark_some(label, remarks, |more| {
-            format!("skipped {}", units::counted(more, "more file"))
-        });
-    }
 }
 
 /// The index of the run with this name, or of the only one whose name contains it.

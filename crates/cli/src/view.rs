@@ -29,11 +29,11 @@ pub(crate) struct Args {
     #[command(flatten)]
     extras: ExtraArgs,
 
-    /// The port; 0 for any free one [default: 6007, if it is free]
+    /// The port to listen on, or 0 for any free one [default: 6007, if it is free]
     #[arg(long, help_heading = "Server")]
     port: Option<u16>,
 
-    /// The address to listen on; beyond loopback, requests need a token
+    /// The address to listen on. On any but loopback, requests need a token
     #[arg(long, value_name = "ADDRESS", default_value = "localhost", value_parser = address, help_heading = "Server")]
     host: IpAddr,
 

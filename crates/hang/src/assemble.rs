@@ -139,7 +139,7 @@ fn limits(job: &Job, waits: &Waits) -> Vec<String> {
     }
     if waits.all.iter().any(|wait| !job.groups[wait.part.call.group].is_listed) {
         warnings.push(
-            "the dumps do not list some groups' ranks, so a rank with no call in such a group is not seen to be missing from it"
+            "the dumps do not list some groups' ranks, so a rank that never made a call in such a group may be overlooked"
                 .to_owned(),
         );
     }

@@ -169,20 +169,20 @@ impl<'j, 'w> Writer<'j, 'w> {
         let (kind, call, text) = match *cause {
             Cause::NeverJoined { wait } => {
                 let open = match self.job.ranks[rank].calls().last() {
-                    None => "no unfinished call, so the host stopped making calls".to_owned(),
+                    None => "no unfinished call, so its host stopped making calls".to_owned(),
                     Some(open) => format!("only {}, which need not block it", self.call(open)),
                 };
                 let call = call_of(wait);
                 (
                     Kind::NeverJoined,
                     call,
-                    format!("{}. The dump holds {open}.", self.words(wait).waiting),
+                    format!("{}. The absent rank's dump holds {open}.", self.words(wait).waiting),
                 )
             }
             Cause::NotEnqueued { queued } => {
                 let (other, call) = (self.job.ranks[queued.rank].number, self.call(queued.call));
                 let text = format!(
-                    "Rank {other} has enqueued {call}. The dump holds neither that nor any unfinished call."
+                    "Rank {other} has enqueued {call}. The absent rank's dump holds neither that nor any unfinished call."
                 );
                 (Kind::NeverJoined, queued.call, text)
             }
@@ -263,7 +263,9 @@ impl<'j, 'w> Writer<'j, 'w> {
                 (
                     Kind::Cycle,
                     own,
-                    format!("{waiting} for {blockers}, and the waits lead back from there."),
+                    format!(
+                        "{waiting} for {blockers}, and those waits lead back here in a circle."
+                    ),
                 )
             }
             Cause::Stalled { own, wait } => {

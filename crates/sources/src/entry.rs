@@ -26,7 +26,9 @@ impl Entry {
     /// The file that a user gave by this name. It is not looked at, so its size counts as 0.
     pub fn named(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        Self::new(path.clone(), 0, Place::Disk(path))
+        // It may be opened again after a Python program has changed its working folder.
+        let place = Place::Disk(std::path::absolute(&path).unwrap_or_else(|_| path.clone()));
+        Self::new(path, 0, place)
     }
 
     pub(crate) fn new(path: PathBuf, size: u64, place: Place) -> Self {

@@ -46,6 +46,8 @@ impl Library {
             points.collect::<Vec<_>>()
         });
         let others = self.others.current().versions();
+        let steps = self.options.steps.iter().map(|steps| [steps.start(), steps.end()]);
+        let communication = self.options.communication.iter().map(ToString::to_string);
         json!({
             "version": version((files, &self.sources.logs, options, others.to_string())),
             "others": others,
@@ -56,6 +58,8 @@ impl Library {
             "problem": self.report().err(),
             "benchmarks": self.listed_benchmarks(),
             "baseline": baseline,
+            "steps": steps.collect::<Vec<_>>(),
+            "communication": communication.collect::<Vec<_>>(),
         })
     }
 }

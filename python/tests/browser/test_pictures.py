@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from itertools import pairwise
 
 import pytest
@@ -39,8 +40,10 @@ def predicted(path, *flags):
 def assert_predicts(page, path, *flags):
     """The page names the command that gives its figure."""
     card = page.get_by_role("region", name="What if")
-    expect(card.locator(".code")).to_have_text(f"rankwise predict PATH {' '.join(flags)}")
-    assert figure(card, "Predicted step") == shown(predicted(path, *flags))
+    expect(card.locator(".code")).to_contain_text(flags[-1])
+    words = shlex.split(card.locator(".code").inner_text())
+    assert words == ["rankwise", "predict", "PATH", "--run", path.name, *flags]
+    assert figure(card, "Predicted step") == shown(predicted(path, *words[3:]))
 
 
 def boxes(shapes):
@@ -194,10 +197,10 @@ def test_any_changes_are_predicted_as_the_command_does(page, serve, tmp_path):
 
     # One step is too few to find a straggler in, and a prediction goes by all of them.
     step = analysis(path)["ranks"][0]["steps"][1]["name"]
-    page.goto(serve(path, "--step", step) + "#overview?if=without-stragglers")
-    expected = predicted(path, "--step", step, "--without-stragglers")
-    assert figure(page, "Predicted step") == shown(expected)
-    assert expected < 0.8 * figure(page, "Measured step")
+    options = ["--step", step, "--communication=it's $(not) `here`"]
+    page.goto(serve(path, *options) + "#overview?if=without-stragglers")
+    assert_predicts(page, path, *options, "--without-stragglers")
+    assert figure(page, "Predicted step") < 0.8 * figure(page, "Measured step")
 
     run("analyze", path, "--html", tmp_path / "report.html")
     page.goto(f"{(tmp_path / 'report.html').as_uri()}#{changed}")

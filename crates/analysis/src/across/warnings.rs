@@ -6,6 +6,7 @@ use super::matching::{CLOCK_TOLERANCE, CallParts};
 use super::{CallGroup, MatchedCall, TracedRanks};
 use crate::Warning;
 use crate::WarningCode;
+use crate::units::counted;
 
 /// The most ranges of ranks that a message lists.
 const MOST_RANGES: usize = 8;
@@ -19,7 +20,7 @@ pub(super) fn missing_ranks(ranks: &TracedRanks) -> Option<Warning> {
     let gaps = starts.zip(present().chain([size])).filter(|(start, end)| start < end);
     let missing: Vec<(u32, u32)> = gaps.map(|(start, end)| (start, end - 1)).collect();
     let consequence = if ranks.list.len() == 1 {
-        "Waiting cannot be told from transfer, nor a straggler found, without other ranks' traces."
+        "Without other ranks' traces, Rankwise cannot tell waiting from transfer or find a straggler."
     } else {
         "Waiting for those is hard to tell from transfer, and a straggler among them cannot be named."
     };
@@ -63,10 +64,10 @@ impl Unmatched {
     pub(super) fn warning(&self) -> Option<Warning> {
         (self.calls > 0).then(|| {
             let message = format!(
-                "Calls that are not in the trace of every rank of their group: {} (lacking on {}). \
-                 Those that only one rank shows are left out: {}. The others' figures cover the \
-                 ranks that have them.",
-                self.calls,
+                "Some ranks' traces lack calls that the rest of their group made: {}, on {}. Only \
+                 one rank shows {} of them, and those are left out. The figures of the others cover \
+                 the ranks that have them.",
+                counted(self.calls, "call"),
                 rank_list(self.lacking.keys().copied()),
                 self.left_out,
             );
@@ -100,9 +101,9 @@ pub(super) fn impossible_times(calls: &[MatchedCall]) -> Option<Warning> {
     let count = calls.iter().filter(is_impossible).count();
     (count > 0).then(|| {
         let message = format!(
-            "Calls that one rank seems to leave before another begins them: {count}. A clock \
-             was set or drifted unevenly during the recording, or calls of different groups were matched. \
-             Their skew is unreliable."
+            "In {}, one rank seems to leave before another begins, so their skew is unreliable. Either a \
+             clock was set or drifted unevenly during the recording, or calls of different groups were matched.",
+            counted(count, "call")
         );
         Warning::new(WarningCode::InconsistentClocks, message)
     })
@@ -110,7 +111,8 @@ pub(super) fn impossible_times(calls: &[MatchedCall]) -> Option<Warning> {
 
 pub(super) fn unknown_peers(messages: usize) -> Warning {
     let message = format!(
-        "Sends and receives whose peer the traces do not show: {messages}. Their waiting cannot be traced to its cause. Record with record_shapes=True, which gives the peers."
+        "The traces do not show the peer of {}, so that waiting cannot be traced to its cause. Record with record_shapes=True, which gives the peers.",
+        counted(messages, "message")
     );
     Warning::new(WarningCode::UnmatchedCollectives, message)
 }

@@ -68,7 +68,7 @@ pub(super) fn of(job: &Job, loss: &Loss) -> String {
         Cause::PipelineBubble => "Use more microbatches, fewer stages, or an interleaved schedule.",
         Cause::UnevenStages if job.model.shape.has_lone_stages() => {
             "Move layers from the heavy stage to the others; the embedding and the loss count as layers. If the stages \
-             already hold the same, check that stage's device."
+             already have equal work, check that stage's device."
         }
         Cause::UnevenStages => {
             "Move layers from the heavy stage to the others; the embedding and the loss count as layers."
@@ -157,8 +157,8 @@ fn data_loading(job: &Job, loss: &Loss) -> &'static str {
         |name: &str| Meaning::of(Subject::Annotation, name).has(Flag::LoaderWithoutWorkers);
     let rank = job.rank(loss.evidence.worst_rank);
     if !loss.ranks.is_empty() {
-        "Compare its shard, storage and free cores with another rank's. More DataLoader workers (num_workers) would \
-         hide the delay behind the step before."
+        "Compare its shard, storage and free cores with another rank's. With more DataLoader workers (num_workers), \
+         it could load during the previous step."
     } else if rank.annotations.iter().chain(&rank.operators).any(|row| has_no_workers(&row.name)) {
         "The loader has no workers: set num_workers, so that batches are made while the model runs."
     } else {
@@ -186,7 +186,7 @@ fn untraced(loss: &Loss) -> String {
 fn changing_straggler(job: &Job) -> &'static str {
     match (job.has_shapes(), job.model.balance.is_same_work) {
         (_, true) => {
-            "Look for what strikes ranks in turn: garbage collection, other processes on the host, throttling, or packed sequences of different lengths. Record with with_stack=True to see the collector."
+            "Look for something that delays a different rank each time: garbage collection, other processes on the host, throttling, or packed sequences of different lengths. Record with with_stack=True to see the collector."
         }
         (true, false) => {
             "The shapes do not explain it, but packed sequences of different lengths would: balance those across ranks and microbatches. Otherwise look for throttling or other processes."

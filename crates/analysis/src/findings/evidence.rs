@@ -43,7 +43,7 @@ fn of_late_ranks(job: &Job, loss: &Loss, late_us: f64) -> String {
             "working on larger inputs than the others, or on more of them".to_owned()
         }
         Cause::UnevenRouting => {
-            "working on more of what the all-to-all routes than the others".to_owned()
+            "working through a larger share of what the all-to-all sends".to_owned()
         }
         Cause::ExtraWork => {
             "on work outside the model's passes that its peers do not do".to_owned()
@@ -90,7 +90,7 @@ fn of_job(job: &Job, loss: &Loss) -> String {
     let (seen, steps) = loss.evidence.steps;
     let sometimes = if seen * 5 < steps * 4 {
         format!(
-            " A rank has it in {seen} of {steps} steps, for up to {}.",
+            " On the worst rank, that happens in {seen} of {steps} steps and takes up to {}.",
             units::time(loss.worst_step_us)
         )
     } else {
@@ -125,7 +125,7 @@ fn of_job(job: &Job, loss: &Loss) -> String {
             format!("The ranks' inputs differ in size, and waiting for the largest takes {cost}.")
         }
         Cause::UnevenInputs => format!(
-            "The ranks' inputs differ in size, and waiting for the largest takes {cost}. No rank has the largest as a rule."
+            "The ranks' inputs differ in size, and waiting for the largest takes {cost}. The largest is not always on the same rank."
         ),
         Cause::UnevenRouting => {
             format!(
@@ -133,11 +133,11 @@ fn of_job(job: &Job, loss: &Loss) -> String {
             )
         }
         Cause::SlowRank | Cause::ChangingStraggler if steps < FEWEST_STEPS => format!(
-            "Waiting for whichever rank is slowest takes {cost}. With so few steps, a rank that is slow as a rule may go unnoticed."
+            "Waiting for whichever rank is slowest takes {cost}. With so few steps, a rank that is always slow may go unnoticed."
         ),
         Cause::SlowRank | Cause::ChangingStraggler => {
             format!(
-                "Waiting for whichever rank is slowest takes {cost}, though none is slow as a rule."
+                "Waiting for whichever rank is slowest takes {cost}, but that is not always the same rank."
             )
         }
         Cause::LateStart => match loss.late_us_per_step {
@@ -174,7 +174,7 @@ fn of_job(job: &Job, loss: &Loss) -> String {
         }
         Cause::UnseenRanks if !job.lacks_ranks() => {
             format!(
-                "Calls take {cost} whose other ends could not be found. Most of that is likely waiting."
+                "Calls whose other ends could not be found take {cost}. Most of that is likely waiting."
             )
         }
         Cause::UnseenRanks => {
@@ -183,7 +183,7 @@ fn of_job(job: &Job, loss: &Loss) -> String {
                 .map(|_| format!(" {} has a bubble too.", pipeline(job)))
                 .unwrap_or_default();
             format!(
-                "Calls take {cost} beyond what a call of their size needs, which is most likely waiting for ranks that have no trace.{pipeline}"
+                "Calls take longer than their size explains, which costs {cost}. That is most likely waiting for ranks that have no trace.{pipeline}"
             )
         }
         Cause::LaunchOverhead => {
@@ -220,10 +220,10 @@ fn uneven_stages(job: &Job, loss: &Loss, cost: &str) -> String {
         );
     };
     let list = stages.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
-    let (stage, takes) =
-        if stages.len() == 1 { ("Stage", "takes") } else { ("Stages", "take up to") };
+    let (stage, works) =
+        if stages.len() == 1 { ("Stage", "works") } else { ("Stages", "work up to") };
     format!(
-        "{stage} {list} ({}) {takes} {} longer over a step's work than the others, which wait for it. That costs {cost}.",
+        "{stage} {list} ({}) {works} {} longer in each step than the others, which wait for it. That costs {cost}.",
         rank_list(loss.ranks.iter().copied()),
         units::time(late_us),
     )

@@ -55,7 +55,7 @@ pub(super) const TABLES: &[TableKind] = &[
     },
     TableKind {
         name: "account",
-        about: "What a step loses to each cause, with the waiting that it brings about",
+        about: "What a step loses to each cause, including the waiting for it",
         needs: "time that is not useful",
         columns: &[
             plain("cause"), micros("us_per_step").summed(), share("step_share").summed(),

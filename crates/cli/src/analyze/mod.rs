@@ -20,7 +20,7 @@ use crate::{export, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A trace or Nsight export, a folder or archive of them, a TensorBoard log directory, or -
+    /// A trace, Nsight export or digest, a folder or archive of them, an s3://, gs:// or az:// address, or - for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 
@@ -49,7 +49,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     extras: ExtraArgs,
 
-    /// Show one table in place of the summary or, in JSON, of the whole report
+    /// Show only this table, in any format
     #[arg(long, short, value_name = "NAME", value_parser = table_kinds(), help_heading = "Tables")]
     table: Option<&'static TableKind>,
 
@@ -130,7 +130,7 @@ fn write_files(args: &Args, mut library: Library, runs: &[Run]) -> anyhow::Resul
         let [run] = runs else {
             let count = runs.len();
             return Err(Usage(format!(
-                "--perfetto writes one run; choose among the {count} with --run"
+                "--perfetto writes one run; choose one of the {count} with --run"
             ))
             .into());
         };

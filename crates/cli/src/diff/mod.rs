@@ -22,19 +22,19 @@ use crate::traces::{self, AnalysisArgs};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The first run: a trace or a job's folder
+    /// The run before the change: any path that `rankwise analyze` takes
     #[arg(value_name = "A")]
     before: PathBuf,
 
-    /// The run to compare with it
+    /// The run after the change
     #[arg(value_name = "B")]
     after: PathBuf,
 
-    /// If A holds several runs, the one whose name contains this [default: the largest, then the latest]
+    /// Use the run in A whose name contains this [default: the latest of the largest runs]
     #[arg(long, value_name = "NAME")]
     run_a: Option<String>,
 
-    /// Likewise for B
+    /// Use the run in B whose name contains this
     #[arg(long, value_name = "NAME")]
     run_b: Option<String>,
 
@@ -45,11 +45,11 @@ pub(crate) struct Args {
     #[arg(long, short = 'n', value_name = "ROWS", default_value_t = 8)]
     limit: usize,
 
-    /// Exit with 1 if B's step is slower by more than this, and by more than the noise
+    /// Exit with 1 if B's step is slower than A's by more than this, and by more than the noise
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_above: Option<f64>,
 
-    /// The form of the results
+    /// How to print the results
     #[arg(long, default_value = "table")]
     format: Format,
 

@@ -14,8 +14,9 @@ use rankwise_schema::printable;
 use crate::failure::Usage;
 use crate::out_of_memory::watched_progress;
 use crate::output::{self, Kind, Output};
+use crate::skipped::remark_skipped;
 use crate::terminal::{progress, units};
-use crate::traces::{self, AnalysisArgs};
+use crate::traces::AnalysisArgs;
 use tasks::Task;
 
 const EXTENSION: &str = "digest";
@@ -27,7 +28,7 @@ pub(crate) struct Args {
     paths: Vec<PathBuf>,
 
     /// The folder for the digests, which is made if it is missing
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, short, value_name = "DIR")]
     out: PathBuf,
 
     #[command(flatten)]
@@ -79,7 +80,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     }
     let unlisted = sources.skipped.iter().filter(|_| task.index == 0).cloned();
     let skipped: Vec<_> = unlisted.chain(failures.iter().map(Skipped::from)).collect();
-    traces::remark_skipped(&skipped);
+    remark_skipped(&skipped);
 
     let (count, bytes) = (units::counted(sizes.len(), "digest"), sizes.iter().sum::<usize>());
     let who = if task.count > 1 {

@@ -14,14 +14,14 @@ use crate::terminal::{self, Format, FormatArgs, progress, table};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A folder or archive with one dump for each rank, as pickle or JSON, or the dumps themselves
+    /// The ranks' Flight Recorder dumps (pickle or JSON), or a folder or archive of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 
     #[command(flatten)]
     format: FormatArgs,
 
-    /// Show one table in place of the summary or, in JSON, of the whole report
+    /// Show only this table, in any format
     #[arg(long, short, value_name = "NAME", value_parser = table::one_of(TABLES), help_heading = "Tables")]
     table: Option<&'static TableOf<Report>>,
 

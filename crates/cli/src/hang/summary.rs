@@ -22,6 +22,7 @@ pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
         let most = SUSPECT_STORIES[usize::from(report.culprits.is_empty())];
         write_findings(out, &report.suspects, most, "suspect")?;
         write_waits(out, report)?;
+        terminal::write_footer(out, "hang")?;
     }
     Ok(())
 }
@@ -75,14 +76,15 @@ fn write_findings(
         writeln!(out, "\n{} {}", label.bold(), style(title).bold())?;
         write_text(out, &finding.evidence)?;
         let inner = finding.stack.first().filter(|&it| Some(it) != finding.place.line.as_ref());
+        let call = if finding.kind == Kind::NeverJoined { "missed call" } else { "call" };
         let lines = [
-            ("call", finding.place.line.as_ref()),
+            (call, finding.place.line.as_ref()),
             ("through", inner),
             ("last seen", finding.last_line.as_ref()),
         ];
         for (label, line) in lines {
             line.iter()
-                .try_for_each(|line| writeln!(out, "    {label:<9}  {}", printable(line)))?;
+                .try_for_each(|line| writeln!(out, "    {label:<11}  {}", printable(line)))?;
         }
         if stories.get(index + 1).is_none_or(|(next, _)| next.advice != finding.advice) {
             write_text(out, finding.advice)?;
@@ -90,7 +92,7 @@ fn write_findings(
     }
     if left_out > 0 {
         let rest = units::counted(left_out, &format!("more {noun}"));
-        writeln!(out, "  {}", style(format!("{rest}: add --table {noun}s")).dim())?;
+        writeln!(out, "  {}", style(format!("{rest}; --table {noun}s has all")).dim())?;
     }
     Ok(())
 }
@@ -111,7 +113,8 @@ fn write_waits(out: &mut impl Write, report: &Report) -> io::Result<()> {
         let Place { group, description, call, operation, .. } = &wait.place;
         let operation = operation.clone().unwrap_or_default();
         let number = call.filter(|_| !operation.contains(' ')).map(|call| format!(" {call}"));
-        let group = [group, description].into_iter().flatten().cloned().collect::<Vec<_>>();
+        let description = description.as_ref().map(|text| format!("({text})"));
+        let group: Vec<_> = group.iter().cloned().chain(description).collect();
         let [ranks, others] = [&wait.ranks, &wait.waits_for].map(|it| ranges(it).join(", "));
         let others = if others.is_empty() { "nobody".to_owned() } else { others };
         grid.row([ranks, others, operation + &number.unwrap_or_default(), group.join(" ")]);
@@ -119,7 +122,7 @@ fn write_waits(out: &mut impl Write, report: &Report) -> io::Result<()> {
     grid.write(out, Some(terminal::prose_width()))?;
     if report.waits.len() > WAITS {
         let rest = units::counted(report.waits.len() - WAITS, "more call");
-        writeln!(out, "  {}", style(format!("{rest}: add --table waits")).dim())?;
+        writeln!(out, "  {}", style(format!("{rest}; --table waits has all")).dim())?;
     }
     Ok(())
 }

@@ -12,12 +12,13 @@ use rankwise_analysis::tables::TableOf;
 use rankwise_memory::{Progress, Report, TABLES};
 
 use crate::failure::{self, Usage};
+use crate::skipped::remark_skipped;
 use crate::terminal::{self, Format, FormatArgs, progress, table};
 use crate::traces;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A snapshot, or a folder with one for each rank; give two to see what changed
+    /// A snapshot, or a folder or archive with one for each rank. Give two paths to compare them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 
@@ -28,7 +29,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "RANKS", value_delimiter = ',', value_parser = traces::numbers)]
     rank: Vec<RangeInclusive<u64>>,
 
-    /// Show one table in place of the summary or, in JSON, of the whole report
+    /// Show only this table, in any format
     #[arg(long, short, value_name = "NAME", value_parser = table::one_of(TABLES), help_heading = "Tables")]
     table: Option<&'static TableOf<Report>>,
 
@@ -49,11 +50,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let analyze = || rankwise_memory::analyze(&args.paths, &position);
     let mut report = progress::while_reading(|| position.bytes(), analyze)
         .map_err(|error| failure::redirected(error, InputKind::MemorySnapshot, &args.paths))?;
-    traces::remark_skipped(&report.skipped);
+    remark_skipped(&report.skipped);
     if !args.rank.is_empty() {
         report.keep_ranks(|rank| args.rank.iter().any(|range| range.contains(&rank.into())));
         if report.ranks.is_empty() {
-            let message = "no snapshot is of such a rank; only a name like rank3.pickle tells it";
+            let message =
+                "no snapshot has such a rank; a file's name must give it, as in rank3.pickle";
             return Err(Usage(message.to_owned()).into());
         }
     }

@@ -49,7 +49,7 @@ impl Screen<'_> {
             Some(change) => self.change(change)?,
             None => self.peak(notable, report.ranks.len() > 1)?,
         }
-        writeln!(self.out, "\n{}", style("More: --table NAME (--help lists them), --json").dim())
+        terminal::write_footer(self.out, "memory")
     }
 
     fn heading(&mut self, title: &str, about: &str) -> io::Result<()> {
@@ -114,7 +114,7 @@ impl Screen<'_> {
         let about = match report.findings.len() {
             0 if has_steps => "nothing stands out".to_owned(),
             0 => "nothing stands out, but growth shows only in a history of several steps".into(),
-            all if all <= self.findings => String::new(),
+            all if all <= self.findings => outcome_of_change(report).to_owned(),
             all => format!("the first {} of {all}; --table findings has all", self.findings),
         };
         self.heading("Findings", &about)?;
@@ -201,6 +201,18 @@ impl Screen<'_> {
         }
         format!("the {} largest of {count}; --table {table} has all", self.rows)
     }
+}
+
+/// A comparison lists both snapshots' findings, which would otherwise read as if a fix had failed.
+fn outcome_of_change(report: &Report) -> &'static str {
+    let has_finding = |change: &Change| {
+        let name = &report.ranks[change.after].name;
+        report.findings.iter().any(|finding| finding.names.contains(name))
+    };
+    if report.changes.is_empty() || report.changes.iter().any(has_finding) {
+        return "";
+    }
+    "none of them applies after the change"
 }
 
 /// A grid with text on either side of its figures.

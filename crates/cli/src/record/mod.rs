@@ -27,14 +27,14 @@ use crate::terminal::remark;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The folder for traces, dumps and figures; on several hosts, one that they share
+    /// The folder for all that is recorded. On several hosts, give one that they share
     #[arg(long, short, value_name = "DIR", default_value = "traces")]
     out: PathBuf,
 
     #[command(flatten)]
     settings: Settings,
 
-    /// The job, such as: torchrun --nproc-per-node 8 train.py
+    /// The command that starts the job, such as: torchrun --nproc-per-node 8 train.py
     #[arg(value_name = "COMMAND", trailing_var_arg = true)]
     #[arg(required_unless_present_any = ["follow", "compare"])]
     command: Vec<OsString>,
@@ -51,27 +51,27 @@ pub(crate) struct Args {
 /// The flags that the ranks get, under the names that `settings.py` has for them.
 #[derive(clap::Args, Serialize)]
 struct Settings {
-    /// Let this many steps pass before the first window
+    /// Let this many steps pass before recording begins
     #[arg(long, value_name = "STEPS", default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     warmup: u32,
 
-    /// Record this many steps in each window
+    /// Record this many steps at a time
     #[arg(long, value_name = "STEPS", default_value_t = 6, value_parser = value_parser!(u32).range(1..))]
     steps: u32,
 
-    /// What ends a step
+    /// The event that ends each step
     #[arg(long, value_name = "EVENT", default_value = "auto")]
     steps_from: StepSource,
 
-    /// End the job after the window
+    /// End the job once its steps are recorded
     #[arg(long, conflicts_with = "watch")]
     stop: bool,
 
-    /// Stay for the whole run: record again when steps become slower, and dump when they stop
+    /// Watch the whole run: record again if steps become slower, and name the culprit if it hangs
     #[arg(long)]
     watch: bool,
 
-    /// Dump once the job has stood still this long [default: with --watch, 20, or 5 usual steps]
+    /// Report a hang once the job has stood still this long [default with --watch: 20, or 5 usual steps if that is longer]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     hang_after: Option<f64>,
 
@@ -83,7 +83,7 @@ struct Settings {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum StepSource {
-    /// The last of the others that the job has
+    /// The optimizer if the job has one, or else the backward pass, the model or a collective
     Auto,
     /// A loop's first collective
     Collective,

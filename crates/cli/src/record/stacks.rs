@@ -80,6 +80,6 @@ fn place(text: &str) -> Option<String> {
     };
     let depth = frames.iter().position(is_own).unwrap_or(0);
     let Frame { file, line, function } = frames.get(depth)?;
-    let within = if depth > 0 { format!(", in {}", frames[0].function) } else { String::new() };
+    let within = if depth > 0 { format!(", inside {}", frames[0].function) } else { String::new() };
     Some(format!("{file}:{line} in {function}{within}"))
 }

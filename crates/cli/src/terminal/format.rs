@@ -10,7 +10,7 @@ pub(crate) enum Format {
 
 #[derive(clap::Args)]
 pub(crate) struct FormatArgs {
-    /// The form of the results
+    /// How to print the results
     #[arg(long, default_value = "table")]
     format: Format,
 

@@ -33,6 +33,12 @@ pub(crate) fn remark(label: &str, message: &str) {
     let _ = writeln!(io::stderr(), "{label} {}", printable(message));
 }
 
+/// Ends a summary by saying where the rest is. It names the subcommand, since `record` prints these too.
+pub(crate) fn write_footer(out: &mut impl Write, subcommand: &str) -> io::Result<()> {
+    let flags = "--table NAME (--help lists them) or --json";
+    writeln!(out, "\n{}", style(format!("For more, run rankwise {subcommand} with {flags}.")).dim())
+}
+
 /// Writes a result to standard output as JSON.
 pub(crate) fn print_json(result: &impl Serialize) -> anyhow::Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());

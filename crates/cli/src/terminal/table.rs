@@ -21,7 +21,7 @@ const FRAMES: usize = 6;
 #[group(id = "view", requires = "table")]
 #[command(next_help_heading = "Tables")]
 pub(crate) struct Args {
-    /// Sort by this column: figures from the largest, text from A; add :asc or :desc to choose
+    /// Sort by this column, with the largest number first; add :asc or :desc to choose the direction
     #[arg(long, value_name = "COLUMN")]
     sort: Option<String>,
 
@@ -42,7 +42,9 @@ pub(crate) fn one_of<R>(
 /// Refuses CSV of a whole result. It is for a command that was given no `--table`.
 pub(crate) fn refuse_csv(format: Format) -> Result<(), Usage> {
     if format == Format::Csv {
-        return Err(Usage("--format csv holds one table; choose it with --table".to_owned()));
+        return Err(Usage(
+            "--format csv can print only one table; choose it with --table".to_owned(),
+        ));
     }
     Ok(())
 }

@@ -109,7 +109,7 @@ fn failures_say_what_is_wrong_and_exit_as_documented() {
         ("analyze examples/balanced --html nowhere/x.html", 1, "cannot write nowhere/x.html"),
         ("diff examples/balanced nowhere", 1, "nowhere: No such file"),
         ("analyze examples/balanced --rank 4", 2, "the highest 3"),
-        ("analyze examples --run nothing", 2, "the runs are balanced, slow-loader"),
+        ("analyze examples --run nothing", 2, "the runs are balanced, even-pipeline, slow-loader"),
         ("analyze examples/balanced --table steps --sort speed", 2, "the columns are"),
         ("analyze examples/balanced --step 900", 2, "the steps are"),
         ("analyze examples/balanced --step 900 --html nowhere/x.html", 2, "the steps are"),

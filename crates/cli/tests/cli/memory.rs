@@ -92,3 +92,13 @@ fn pickles_of_another_command_are_named_as_such() {
     assert_redirects(&formats, "hangs/held-gil", "hang");
     assert_redirects(&formats, "hangs/held-gil/_dump_9", "hang");
 }
+
+#[test]
+fn a_comparison_says_whether_the_findings_are_gone() {
+    for (first, second, are_gone) in [("before", "after", true), ("after", "before", false)] {
+        let examples = Path::new(REPOSITORY).join("examples/out-of-memory");
+        let out = run_in(examples, &format!("memory {first} {second}")).out;
+        assert!(out.contains("ran out of memory"), "{out}");
+        assert_eq!(out.contains("none of them applies after the change"), are_gone, "{out}");
+    }
+}

@@ -62,3 +62,11 @@ fn steps_are_chosen_by_either_form_of_range() {
         assert_eq!(names, ["4", "5"]);
     }
 }
+
+#[test]
+fn a_run_may_be_given_as_several_paths() {
+    let files = (0..4).map(|rank| format!("examples/slow-loader/rank{rank}.pt.trace.json.gz "));
+    let [together, apart] = ["examples/slow-loader".to_owned(), files.collect()]
+        .map(|paths| json_of(&format!("predict {paths} --fix data_loading --json")));
+    assert_eq!(together, apart);
+}

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::command::{REPOSITORY, shell};
+use crate::command::{REPOSITORY, run_in, shell};
 
 /// A folder that holds `job`, with four ranks in a folder for each of two hosts.
 pub(crate) fn workplace() -> TempDir {
@@ -104,4 +104,29 @@ fn damage_to_an_archive_is_named() {
     fs::write(folder.path().join("b.zip"), stored).unwrap();
     let changed = shell(&folder, "rankwise analyze b.zip");
     assert!(changed.err.contains("b.zip/t.json: cannot be read: its checksum"), "{}", changed.err);
+}
+
+#[test]
+fn only_files_that_the_recorder_did_not_write_get_a_note() {
+    let folder = tempfile::tempdir().unwrap();
+    for (example, name) in [
+        ("balanced/rank0.pt.trace.json.gz", "job/steps-6-11/rank0.pt.trace.json.gz"),
+        ("hang/rank_0", "dumps/rank_0"),
+        ("out-of-memory/after/rank0.pickle.gz", "snapshots/rank0.pickle"),
+        ("ddp.py", "job/watch/rank0.jsonl"),
+        ("ddp.py", "job/watch/rank10.older.jsonl"),
+        ("ddp.py", "metrics/rank0.prom"),
+        ("ddp.py", "dumps/stacks/rank0.txt"),
+        ("ddp.py", "dumps/train.py"),
+    ] {
+        let copy = folder.path().join(name);
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(Path::new(REPOSITORY).join("examples").join(example), copy).unwrap();
+    }
+    for command in ["analyze .", "predict .", "memory ."] {
+        let ended = run_in(&folder, command);
+        let notes: Vec<_> = ended.err.lines().filter(|line| line.contains("skipped")).collect();
+        let is_noted = matches!(notes[..], [note] if note.contains("train.py"));
+        assert!(ended.status == 0 && is_noted, "{command}: {}", ended.err);
+    }
 }

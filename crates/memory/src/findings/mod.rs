@@ -76,7 +76,7 @@ fn growth(ranks: &[RankMemory]) -> Option<Finding> {
     let part = line.growth_bytes_per_step?;
 
     let mut evidence = format!(
-        "{} grows by {} each step, over {}.",
+        "The memory of {} grows by {} each step, over {}.",
         memory.name,
         bytes(total),
         counted(memory.growth_steps, "step")
@@ -91,9 +91,9 @@ fn growth(ranks: &[RankMemory]) -> Option<Finding> {
     };
     let advice = match line.category {
         Category::Activations => {
-            "Something keeps each step's outputs or autograd graph alive, such as a list of losses \
-             or `total += loss`. Keep `loss.item()` or `loss.detach()`, and evaluate under \
-             `torch.no_grad()`."
+            "Something keeps each step's outputs or autograd graph alive, such as a list of outputs \
+             or `total += loss`. Keep only the numbers that you need, such as `loss.item()`, and \
+             evaluate under `torch.no_grad()`."
         }
         _ => {
             "Look for a list, cache or reference cycle that keeps these tensors, and store numbers \

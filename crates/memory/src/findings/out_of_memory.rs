@@ -87,8 +87,8 @@ fn evidence(memory: &RankMemory, failure: &Failure) -> String {
 
 fn advice(memory: &RankMemory, failure: &Failure) -> String {
     let others = format!(
-        "If the device has much more than {}, other processes or libraries such as NCCL hold the \
-         rest.",
+        "PyTorch could use {} in all; if the device has much more, other processes or libraries \
+         such as NCCL hold the rest.",
         bytes(failure.available_bytes())
     );
     match failure.verdict {
@@ -128,7 +128,7 @@ pub(super) fn against_fragmentation(memory: &RankMemory) -> String {
 
 fn against_fullness(memory: &RankMemory) -> String {
     if memory.growth_bytes_per_step > Some(0) {
-        return "Memory grows with each step, so stop that first.".to_owned();
+        return "Memory grows with each step, so stop that growth first.".to_owned();
     }
     let Some(largest) = memory.categories.iter().max_by_key(|category| category.failure_bytes)
     else {

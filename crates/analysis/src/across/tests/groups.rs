@@ -276,7 +276,11 @@ fn messages_that_no_neighbour_can_have_received_keep_no_peer_and_are_reported() 
         (0..3).map(|rank| WrittenTrace::of_rank(rank, 3).batch(&[(rank > 0, None)], 3, 100..200)),
     );
     assert!(run.collectives.iter().all(|call| call.members.len() == 1));
-    assert!(run.warnings[0].message.contains("do not show: 3."), "{:?}", run.warnings);
+    assert!(
+        run.warnings[0].message.contains("do not show the peer of 3 messages"),
+        "{:?}",
+        run.warnings
+    );
 }
 
 /// Both pipelines keep step exactly, so their all-reduces would pass for one of the whole job.

@@ -48,8 +48,9 @@ impl<W: Write> Screen<'_, W> {
         let overlap = step.overlap;
         if overlap.overlapped_us > 0.0 && self.layout.has_rank_table {
             let (total, hidden) = (time(overlap.communication_us), time(overlap.overlapped_us));
-            let note =
-                format!("Calls take {total} with their waiting; computing hides {hidden} of that.");
+            let note = format!(
+                "Communication takes {total} with its waiting, and {hidden} of that overlaps computing."
+            );
             writeln!(self.out, "  {}", style(note).dim())?;
         }
         Ok(())

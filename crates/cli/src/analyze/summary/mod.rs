@@ -64,7 +64,7 @@ struct Screen<'a, W> {
 impl<W: Write> Screen<'_, W> {
     fn runs(&mut self, runs: &[Run], chosen: usize) -> io::Result<()> {
         let about =
-            style("the largest, then latest, is summarised below; choose another with --run NAME")
+            style("the latest of the largest is summarised below; choose another with --run NAME")
                 .dim();
         writeln!(self.out, "{}  {about}", style(counted(runs.len(), "run")).bold())?;
         let figures = ["ranks", "steps", "step"].map(|heading| (heading, Align::Right));
@@ -117,7 +117,7 @@ impl<W: Write> Screen<'_, W> {
         self.efficiency(run)?;
         self.operators(run)?;
         self.kernels(run)?;
-        writeln!(self.out, "\n{}", style("More: --table NAME (--help lists them), --json").dim())
+        terminal::write_footer(self.out, "analyze")
     }
 
     fn heading(&mut self, title: &str, about: &str) -> io::Result<()> {
@@ -140,7 +140,7 @@ impl<W: Write> Screen<'_, W> {
                 let label = if index == 0 { format!("{number}.") } else { String::new() };
                 writeln!(self.out, "  {:<3}{}", style(label).yellow().bold(), line)?;
             }
-            let advice = format!("{} (--table {})", finding.advice, finding.table);
+            let advice = format!("{} (See --table {}.)", finding.advice, finding.table);
             for line in terminal::wrap(&advice, self.width - 5) {
                 writeln!(self.out, "     {}", style(line).dim())?;
             }

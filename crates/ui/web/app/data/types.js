@@ -72,6 +72,8 @@
  * @property {string | null} problem Why there are no runs.
  * @property {{name: string, results: BenchResults, is_baseline: boolean}[]} benchmarks
  * @property {{op: string, bytes: number, busbw_gbps: number}[] | null} baseline
+ * @property {[first: number, last: number][]} steps The ranges that `--step` chose.
+ * @property {string[]} communication The patterns of `--communication`.
  */
 
 /** @typedef {{name: string, source: "host" | "device" | "python", lanes: number}} TrackOutline */

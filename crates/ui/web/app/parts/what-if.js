@@ -9,7 +9,7 @@ import { Choice, Figures, when } from "app/parts/basics.js";
 import { useParameter } from "app/route.js";
 
 /** @import { Job, Prediction } from "app/data/questions.js" */
-/** @import { Context } from "app/data/types.js" */
+/** @import { Catalog, Context } from "app/data/types.js" */
 
 const PHASES = ["forward", "backward", "optimizer", "data_loading"];
 const FACTORS = ["1", "1.25", "1.5", "2", "4", "inf", "0.5"];
@@ -78,7 +78,7 @@ export function WhatIf({ context: { source, catalog, run, version }, job }) {
     ${
       changes
         ? html`${when(prediction, (value) => html`<${Predicted} prediction=${value} />`)}
-            <p class="code faint">rankwise predict PATH ${chosen.map(flag).join(" ")}</p>`
+            <p class="code faint">${command(catalog, run, chosen)}</p>`
         : html`<p class="faint">
             Choose one or more changes to see the step that they would give.
           </p>`
@@ -86,13 +86,40 @@ export function WhatIf({ context: { source, catalog, run, version }, job }) {
   `;
 }
 
+/**
+ * The command that gives the same prediction.
+ * @param {Catalog} catalog
+ * @param {string} run
+ * @param {string[]} changes
+ */
+function command({ steps, communication }, run, changes) {
+  const ranges = steps.map(([first, last]) => (first === last ? first : `${first}-${last}`));
+  return [
+    "rankwise predict PATH",
+    option("--run", run),
+    ...(ranges.length > 0 ? [option("--step", ranges.join())] : []),
+    ...communication.map((pattern) => option("--communication", pattern)),
+    ...changes.map(flag),
+  ].join(" ");
+}
+
+/**
+ * A flag with its value, which a shell will take as text and the command will not take for a flag.
+ * @param {string} name
+ * @param {string} value
+ */
+function option(name, value) {
+  if (/^\w[\w./,=-]*$/u.test(value)) return `${name} ${value}`;
+  return `${name}='${value.replaceAll("'", String.raw`'\''`)}'`;
+}
+
 /** @param {string} change */
 function flag(change) {
   const [name, value] = change.split(":");
   if (name === "baseline") return "--baseline BENCH.json";
-  if (name === "fix") return `--fix ${value}`;
-  if (name === "network") return `--network-speedup ${value}`;
-  return value === undefined ? `--${name}` : `--speedup ${name}=${value}`;
+  if (name === "fix") return option("--fix", value ?? "");
+  if (name === "network") return option("--network-speedup", value ?? "");
+  return value === undefined ? `--${name}` : option("--speedup", `${name}=${value}`);
 }
 
 /** @param {{prediction: Prediction}} props */
