@@ -164,7 +164,7 @@ fn missing_ranks_and_calls_reduce_the_answer_and_are_named() {
     assert_eq!(members, [3, 3, 2, 3, 3]);
     assert_eq!(warnings(&run), ["missing_ranks", "unmatched_collectives"]);
     assert!(run.warnings[0].message.contains("no trace for ranks 2, 4-7."));
-    assert!(run.warnings[1].message.contains("1 (lacking on rank 1)"));
+    assert!(run.warnings[1].message.contains("1 call, on rank 1."));
 }
 
 #[test]
