@@ -29,6 +29,8 @@ pub enum Launcher {
     Mpich,
     /// Slurm's srun.
     Slurm,
+    /// The mpiexec or aprun of Cray's PALS.
+    Cray,
 }
 
 impl fmt::Display for Launcher {
@@ -39,6 +41,7 @@ impl fmt::Display for Launcher {
             Self::OpenMpi => "Open MPI's mpirun",
             Self::Mpich => "MPICH's mpirun",
             Self::Slurm => "srun",
+            Self::Cray => "Cray's mpiexec",
         })
     }
 }
@@ -55,7 +58,7 @@ struct Dialect {
 }
 
 /// Innermost first: torchrun is often started by srun or mpirun, and mpirun within a Slurm job.
-const DIALECTS: [Dialect; 5] = [
+const DIALECTS: [Dialect; 6] = [
     Dialect {
         launcher: Launcher::Rankwise,
         rank: RANK_VARIABLE,
@@ -92,6 +95,13 @@ const DIALECTS: [Dialect; 5] = [
         local_size: "SLURM_STEP_TASKS_PER_NODE",
         job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
     },
+    Dialect {
+        launcher: Launcher::Cray,
+        rank: "PMI_RANK",
+        size: "PMI_SIZE",
+        local_size: "PMI_LOCAL_SIZE",
+        job: &["PALS_APID"],
+    },
 ];
 
 /// This process's place in a job, as its launcher states it.
@@ -127,13 +137,20 @@ impl Placement {
         let stated = |dialect: &'static Dialect| {
             Some((dialect, variable(dialect.rank)?, variable(dialect.size)?))
         };
-        let mut launchers = DIALECTS.iter().filter_map(stated);
-        let Some((mut dialect, rank_text, size_text)) = launchers.next() else { return Ok(None) };
-        // Job scripts copy srun's or mpirun's numbers to torchrun's names, and leave out the hosts.
-        if dialect.launcher == Launcher::Torchrun && variable(dialect.local_size).is_none() {
-            let outer = launchers.find(|(_, rank, size)| (rank, size) == (&rank_text, &size_text));
-            dialect = outer.map_or(dialect, |(outer, ..)| outer);
-        }
+        let launchers = DIALECTS.iter().filter_map(stated);
+        let Some((innermost, rank_text, size_text)) = launchers.clone().next() else {
+            return Ok(None);
+        };
+        // Several launchers set MPICH's variables, and job scripts copy a launcher's numbers to
+        // torchrun's. The true launcher has the same numbers, and also says what is on this host.
+        let dialect = launchers
+            .filter(|(_, rank, size)| (rank, size) == (&rank_text, &size_text))
+            .map(|(dialect, ..)| dialect)
+            .min_by_key(|dialect| match variable(dialect.local_size) {
+                Some(_) => 0,
+                None => 1 + u8::from(dialect.launcher == Launcher::Torchrun),
+            })
+            .unwrap_or(innermost);
         match (rank_text.parse(), size_text.parse()) {
             (Ok(rank), Ok(size)) if rank < size => Ok(Some(Self {
                 launcher: dialect.launcher,
@@ -218,6 +235,23 @@ mod tests {
         ] {
             let found = placement(&format!("RANK=5 WORLD_SIZE=8 {outer}")).unwrap().unwrap();
             assert_eq!((found.launcher, found.rank, found.size), (expected, 5, 8));
+        }
+    }
+
+    #[test]
+    fn mpichs_variables_do_not_hide_the_launcher_that_sets_them() {
+        let srun = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4 SLURM_STEP_TASKS_PER_NODE=4";
+        let one_task = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_STEP_TASKS_PER_NODE=1";
+        for (others, launcher, on_one_host) in [
+            (srun, Launcher::Slurm, Some(true)),
+            (&format!("{srun} RANK=1 WORLD_SIZE=4"), Launcher::Slurm, Some(true)),
+            (&format!("{srun} MPI_LOCALNRANKS=2"), Launcher::Mpich, Some(false)),
+            ("PMI_LOCAL_SIZE=4", Launcher::Cray, Some(true)),
+            (&format!("{one_task} PMI_LOCAL_SIZE=2"), Launcher::Cray, Some(false)),
+            (one_task, Launcher::Mpich, None),
+        ] {
+            let found = placement(&format!("PMI_RANK=1 PMI_SIZE=4 {others}")).unwrap().unwrap();
+            assert_eq!((found.launcher, found.on_one_host), (launcher, on_one_host), "{others}");
         }
     }
 

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use rankwise_collectives::{Backend, Communicator, Error, Options, ReduceOp};
+use rankwise_collectives::{Backend, Communicator, Error, Options, ReduceOp, Token};
 use rankwise_testing::needs;
 use rustix::process::{Signal, getpid, kill_process};
 
@@ -35,6 +35,27 @@ fn one_host_under_mpirun_is_shared_memory() {
     }
     for mpi in BOTH {
         run_to_success(&mut mpi.job(&[3], ""));
+    }
+}
+
+#[test]
+fn one_host_needs_no_mpi_under_launchers_that_set_mpichs_variables() {
+    if case().is_some() {
+        let world = join(&options());
+        return assert_eq!((world.engine(), world.size()), ("shm", 2));
+    }
+    for variables in [
+        "SLURM_PROCID=$RANK SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=2 SLURM_JOB_ID=$JOB",
+        "PALS_RANKID=$RANK PMI_LOCAL_SIZE=2 PALS_APID=$JOB",
+    ] {
+        let job = Token::random().unwrap().to_string();
+        let ranks = ["0", "1"].map(|rank| {
+            let all = format!("PMI_RANK=$RANK PMI_SIZE=2 {variables}");
+            let all = all.replace("$RANK", rank).replace("$JOB", &job);
+            let pairs = all.split(' ').filter_map(|pair| pair.split_once('='));
+            rank_command("").envs(pairs).env("RANKWISE_MPI_LIBRARY", "/absent").spawn().unwrap()
+        });
+        assert_eq!(ranks.map(|mut rank| rank.wait().unwrap().success()), [true; 2], "{variables}");
     }
 }
 
