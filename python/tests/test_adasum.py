@@ -63,7 +63,7 @@ def test_the_limits_of_range(ranks):
             assert_near(result, doubles(case["expected"]), doubles(case["inputs"]))
 
 
-@on_ranks(1, 2, 3, 5, 7, backends=BOTH_BACKENDS)
+@on_ranks(1, 2, 3, 5, 7, backends=BOTH_BACKENDS, across_hosts=[3])
 def test_a_mixed_list_on_any_number_of_ranks():
     shapes = [(), (0,), (1,), (3, 0, 2), (7, 5), (1000,), (2, 3, 4)]
     tensors = [correlated(*shape, dtype=dtype) for shape in shapes for dtype in TOLERANCES]

@@ -50,7 +50,7 @@ def test_tensors_of_every_type_across_many_buffers(method):
 
 
 @on_ranks(3, backends=["rankwise"])
-def test_on_the_collectives_of_the_rankwise_backend_as_between_hosts():
+def test_on_the_collectives_of_the_rankwise_backend():
     tensors = [correlated(length, dtype=dtype) for dtype in TOLERANCES for length in (1, 700)]
     assert_reduces_like_the_tree(reducer("gram", buffer_bytes=1000), tensors)
 

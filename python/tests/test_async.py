@@ -1,9 +1,11 @@
 """Asynchronous calls: their order, their overlap with the caller, and their futures."""
 
 import gc
+import os
 import threading
 import weakref
 from datetime import timedelta
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -131,3 +133,40 @@ def test_destroying_a_group_finishes_its_calls_and_frees_all_it_held(ranks):
     del data
     gc.collect()
     until(lambda: reference() is None)
+
+
+@on_ranks(3, backends=["rankwise"], across_hosts=[3])
+def test_destroying_a_group_ends_its_unfinished_messages_and_frees_all_it_held(ranks):
+    def held():
+        """The process's threads, and the files that it has mapped in shared memory."""
+        mappings = Path("/proc/self/maps").read_text().splitlines()
+        return {*os.listdir("/proc/self/task"), *(it for it in mappings if "/dev/shm/" in it)}
+
+    rank, before, group = dist.get_rank(), held(), dist.new_group()
+    others = [peer for peer in range(ranks) if peer != rank]
+    works = [dist.irecv(torch.empty(2), peer, group, tag=1) for peer in others]
+    works += [dist.isend(torch.empty(1 << 22), peer, group, tag=2) for peer in others]
+    future = works[0].get_future()
+    dist.irecv(torch.empty(2), others[0], group, tag=3)
+    of_the_group = held() - before
+    assert any("/dev/shm/" in it for it in of_the_group)
+    dist.barrier()
+    dist.destroy_process_group(group)
+    until(lambda: not of_the_group & held())
+    for wait in [future.wait, *(work.wait for work in works)]:
+        with pytest.raises(RuntimeError, match=r"has been destroyed|is gone"):
+            wait()
+
+
+@on_ranks(2, backends=["rankwise"])
+def test_what_was_sent_can_be_received_after_its_sender_has_destroyed_the_group():
+    group, data = dist.new_group(), torch.full((2,), dist.get_rank())
+    if dist.get_rank() == 1:
+        dist.irecv(torch.empty(2), 0, group, tag=1)
+        work = dist.isend(data, 0, group)
+        dist.destroy_process_group(group)
+        assert work.wait()
+    dist.barrier()
+    if dist.get_rank() == 0:
+        dist.recv(data, 1, group)
+    assert data.tolist() == [1, 1]

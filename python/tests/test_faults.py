@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import torch
@@ -88,8 +89,31 @@ def test_a_killed_rank_is_named_while_its_loader_lives_on(victim, ranks, tmp_pat
         child.join()
         assert child.exitcode == -signal.SIGKILL
     else:
-        with pytest.raises(RuntimeError, match=rf"rank {victim}(, on another host,)? is gone"):
+        with pytest.raises(RuntimeError, match=f"rank {victim} is gone"):
             train()
+
+
+@on_ranks(backends=["rankwise"], across_hosts=[2])
+def test_a_rank_that_dies_in_the_middle_of_a_message_is_named(tmp_path):
+    rank, data = dist.get_rank(), torch.empty(64 << 20, dtype=torch.uint8)
+    dist.destroy_process_group()
+
+    def exchange():
+        dist.init_process_group("rankwise", f"file://{tmp_path}/store", rank=rank, world_size=2)
+        if rank == 0:
+            return dist.irecv(data, 1), dist.barrier()
+        dist.barrier()
+        # A child dies in this rank's place, once Gloo has written what the socket can hold.
+        with mock.patch("rankwise._backend.network.Network._await", lambda *_: os._exit(0)):
+            dist.send(data, 0)
+
+    if rank == 1:
+        child = multiprocessing.get_context("fork").Process(target=exchange)
+        child.start()
+        child.join()
+    else:
+        with pytest.raises(DistBackendError, match="rank 1 is gone"):
+            exchange()[0].wait()
 
 
 @ON_RANKWISE
@@ -115,6 +139,17 @@ def test_an_absent_rank_is_named_at_the_timeout(how):
             else:
                 getattr(dist, how)(timeout=timeout)
     dist.barrier(gloo)
+
+
+@on_ranks(backends=["rankwise"], across_hosts=[3])
+def test_a_host_that_never_calls_is_named_with_all_its_ranks():
+    gloo = dist.new_group(backend="gloo")
+    if dist.get_rank() == 0:
+        with pytest.raises(DistBackendError, match="500ms waiting for ranks 1, 2 in barrier"):
+            dist.barrier(timeout=SHORT)
+    dist.barrier(gloo)
+    with pytest.raises(DistBackendError, match="500ms waiting for ranks 1, 2 in barrier"):
+        dist.barrier()
 
 
 @on_ranks(3, backends=["rankwise"])

@@ -112,10 +112,14 @@ def test_calls_in_the_same_order_are_fused_and_never_gathered_whole():
         mock.patch.object(_operations, "gather_bytes") as gathers,
         mock.patch.object(_operations, "run", wraps=_operations.run) as runs,
     ):
-        # Holding the turn keeps the thread from running the calls one by one.
-        with negotiator_of(hvd.global_process_set).group._groups["cpu"][1]._queue._turn:
-            handles = [hvd.allreduce_async(torch.tensor(n), op=hvd.Sum) for n in range(100)]
+        handles = []
+
+        def issue():
+            handles.extend(hvd.allreduce_async(torch.tensor(n), op=hvd.Sum) for n in range(100))
             dist.barrier()
+
+        # Holding the turn keeps the thread from running the calls one by one.
+        negotiator_of(hvd.global_process_set).group._groups["cpu"][1]._queue.run(issue)
         assert [hvd.synchronize(handle).item() for handle in handles] == list(range(0, 200, 2))
     assert not gathers.called and runs.call_count <= 5
 

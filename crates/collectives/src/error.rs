@@ -95,6 +95,26 @@ pub enum Error {
 }
 
 impl Error {
+    /// For a [`Network`](crate::Network) whose connection to `rank` has closed.
+    #[doc(hidden)]
+    pub fn rank_lost(rank: usize) -> Self {
+        Self::RankLost { rank }
+    }
+
+    /// The error with another number for each rank that it names.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn renumbered(mut self, number: impl Fn(usize) -> usize) -> Self {
+        let ranks = match &mut self {
+            Self::Mismatch { ranks, .. } => &mut ranks[..],
+            Self::Timeout { ranks, .. } => ranks,
+            Self::RankLost { rank } | Self::Aborted { rank, .. } => std::slice::from_mut(rank),
+            _ => &mut [],
+        };
+        ranks.iter_mut().for_each(|rank| *rank = number(*rank));
+        self
+    }
+
     /// Cold, so that the checks in every call cost no more than their comparisons.
     #[cold]
     pub(crate) fn invalid(message: std::fmt::Arguments<'_>) -> Self {

@@ -28,6 +28,7 @@
 mod algorithms;
 mod buffer;
 mod call;
+mod call_queue;
 mod communicator;
 mod engine;
 mod environment;
@@ -41,15 +42,20 @@ mod os;
 mod request;
 mod rounds;
 mod shm;
+mod staging;
 mod token;
 
 pub use algorithms::{AdasumMode, QuantisedTimes};
 pub use buffer::{Buffer, BufferMut, Element, Untyped};
+#[doc(hidden)]
+pub use call_queue::CallQueue;
 pub use communicator::{Communicator, Transfer};
 pub use environment::{Launcher, Placement};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use launcher::{Job, launch};
+#[doc(hidden)]
+pub use mixed::{Batch, Network, Packet};
 pub use options::{Backend, Options};
 pub use rankwise_schema::{DType, ReduceOp};
 pub use request::Request;

@@ -1,10 +1,10 @@
 """The `torch.distributed` backend called "rankwise". `_registration` tells PyTorch of it.
 
 A call passes through three layers. `backend` speaks PyTorch's interface and puts the call in its
-group's `queue`; `collectives` turns any tensors into contiguous ones; and a `transport` moves
-those, through `shared_memory` on one host or through that and Gloo on several `hosts`. The
+group's `queue`; `collectives` turns any tensors into contiguous ones; and the `transport` gives
+those to the engine, which uses shared memory within a host and the `network` between hosts. The
 `recorder` remembers the last calls, and writes a `dump` of them when one times out. `agreement`
-compares between ranks what the transport cannot see. Before PyTorch 2.14, a `process_group` stands
+compares between ranks what the engine cannot see. Before PyTorch 2.14, a `process_group` stands
 between PyTorch and the backend.
 """
 
@@ -36,13 +36,8 @@ if not (os.environ.get("TORCH_FR_BUFFER_SIZE") or os.environ.get("TORCH_NCCL_TRA
     getattr(dist.distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set[str]()).add(NAME)
 
 
-def backend_of(group: dist.ProcessGroup | None) -> Backend | None:
-    """The group's CPU backend, if it is this one and all the group's ranks are on one host."""
-    backend = _cpu_backend(group)
-    return backend if backend and backend.is_on_one_host else None
-
-
-def _cpu_backend(group: object) -> Backend | None:
+def backend_of(group: object) -> Backend | None:
+    """The group's CPU backend, if it is this one."""
     group = dist.group.WORLD if group is None else group
     cpu = torch.device("cpu")
     if isinstance(group, dist.ProcessGroup) and cpu in group._device_types:
@@ -51,7 +46,7 @@ def _cpu_backend(group: object) -> Backend | None:
 
 
 def _count_refusal(group: object, is_message: bool) -> None:
-    if backend := _cpu_backend(group):
+    if backend := backend_of(group):
         backend.count_refusal(is_message=is_message)
 
 

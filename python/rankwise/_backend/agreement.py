@@ -14,9 +14,8 @@ import torch
 from torch import Tensor
 
 from rankwise._backend.pytorch_functions import type_as_passed
-from rankwise._backend.shared_memory import DTYPES
 from rankwise._backend.tensors import dense, flat, restore
-from rankwise._backend.transport import Transport
+from rankwise._backend.transport import DTYPES, Transport
 from rankwise._native import GroupError
 
 _NOTE_BYTES = 128

@@ -20,7 +20,6 @@ from rankwise._backend.messages import Messages
 from rankwise._backend.queue import Body, Queue
 from rankwise._backend.recorder import recorder_of
 from rankwise._backend.rendezvous import connect
-from rankwise._backend.shared_memory import SharedMemory
 from rankwise._backend.spans import Details, Spans, split_details
 from rankwise._backend.tensors import dense
 from rankwise._backend.work import NO_TIMEOUT, Finished, Pending, public_error
@@ -59,7 +58,7 @@ class Backend(_Base):
             self._transport, key = connect(store, rank, global_ranks, timeout)
         except GroupError as error:
             raise public_error(error, name) from None
-        self.is_on_one_host = isinstance(self._transport, SharedMemory)
+        self.is_on_one_host = self._transport.is_on_one_host
         self._global_ranks = global_ranks
         self._timeout = timeout
         self._sequence = 0
@@ -67,7 +66,7 @@ class Backend(_Base):
         self._agreement = Agreement(self._transport, global_ranks)
         self._refused_messages = 0
         self._messages = Messages(self._transport, size, timeout, name)
-        self._queue = Queue(self._transport, name, callers_may_run=self.is_on_one_host)
+        self._queue = Queue(self._transport, name)
         self._spans = Spans(name, size)
         self._recorder = recorder_of(global_ranks[rank])
         self._recorded = self._recorder.add_group(name, global_ranks, key, timeout)
@@ -161,9 +160,7 @@ class Backend(_Base):
         return self._issue("all_reduce", options, tensors, tensors, body, count=len(tensors))
 
     def adasum(self, flat: Tensor, lengths: Sequence[int]) -> dist.Work:
-        """Starts Adasum in place on tensors that lie back to back in `flat`, on one host."""
-        if not isinstance(self._transport, SharedMemory):
-            self._refuse("the engine's Adasum needs all ranks on one host")
+        """Starts Adasum in place on tensors that lie back to back in `flat`."""
         if not flat.is_cpu or flat.is_sparse or dense(flat) is not flat:
             self._refuse("the engine's Adasum needs a contiguous CPU tensor of real numbers")
         body = partial(self._transport.adasum, flat, list(lengths))

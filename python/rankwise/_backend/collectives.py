@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
-from rankwise._backend.shared_memory import DTYPES
 from rankwise._backend.tensors import counts_of, dense, joined, restore, spread
-from rankwise._backend.transport import Transport
+from rankwise._backend.transport import DTYPES, Transport
 
 _OPS = {
     ReduceOp.SUM: "sum",

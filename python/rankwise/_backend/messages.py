@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.futures import Future
 
 from rankwise._backend.agreement import incoming, outgoing
-from rankwise._backend.shared_memory import SharedMemory
-from rankwise._backend.transport import Transfer, Transport
+from rankwise._backend.network import MAX_USER_TAG
+from rankwise._backend.transport import Transport
 from rankwise._backend.work import NO_TIMEOUT, Pending, public_error
-from rankwise._native import GroupError
+from rankwise._native import GroupError, PendingTransfer
 
 # The longest that one thread keeps another from looking at the same message.
 _POLL = timedelta(milliseconds=50)
@@ -47,24 +47,26 @@ class Messages:
             if peer is not None:
                 transfer = self._transport.recv(data, peer, tag)
                 return _Message(tensor, transfer, settle, lambda: peer, ended, self._group_name)
-        if not isinstance(self._transport, SharedMemory):
+        if not self._transport.is_on_one_host:
             raise ValueError("a receive in a group on several hosts must name its source")
-        search = _Search(partial(self._claim, self._transport, data, tag), self.timeout)
+        search = _Search(partial(self._claim, data, tag), self.timeout)
         work = _Message(tensor, search, settle, lambda: search.source, ended, self._group_name)
         work.watch()
         return work
 
-    def _claim(self, host: SharedMemory, data: Tensor, tag: int) -> tuple[int, Transfer] | None:
+    def _claim(self, data: Tensor, tag: int) -> tuple[int, PendingTransfer] | None:
         with self._claiming:
             for peer in range(self._size):
-                if host.has_message(peer, tag):
-                    return peer, host.recv(data, peer, tag)
+                if self._transport.has_message(peer, tag):
+                    return peer, self._transport.recv(data, peer, tag)
         return None
 
     @contextlib.contextmanager
     def _starting(self, tag: int) -> Iterator[None]:
         if tag < 0:
             raise ValueError(f"the tag must not be negative, but is {tag}")
+        if tag > MAX_USER_TAG and not self._transport.is_on_one_host:
+            raise ValueError(f"on several hosts the largest tag is {MAX_USER_TAG}, not {tag}")
         try:
             yield
         except GroupError as error:
@@ -75,13 +77,13 @@ class _Search:
     """A receive from whichever rank sends first. It looks for one only while it is polled."""
 
     def __init__(
-        self, claim: Callable[[], tuple[int, Transfer] | None], timeout: timedelta
+        self, claim: Callable[[], tuple[int, PendingTransfer] | None], timeout: timedelta
     ) -> None:
         self.source = -1
         self._claim = claim
         self._timeout = timeout
         self._began = time.monotonic()
-        self._transfer: Transfer | None = None
+        self._transfer: PendingTransfer | None = None
 
     def finishes_within(self, max_wait: timedelta) -> bool:
         end = time.monotonic() + max_wait.total_seconds()
@@ -103,7 +105,7 @@ class _Message(Pending):
     def __init__(
         self,
         tensor: Tensor,
-        transfer: Transfer,
+        transfer: PendingTransfer | _Search,
         settle: Callable[[], None],
         source: Callable[[], int],
         ended: Ended,

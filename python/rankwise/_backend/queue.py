@@ -1,16 +1,14 @@
-"""Runs a group's collectives one at a time, in the order in which they were issued."""
+"""Gives the engine's queue of calls a thread, and PyTorch's handles and errors."""
 
-import collections
 import threading
 from collections.abc import Callable
 from datetime import timedelta
-from queue import SimpleQueue
 
 from torch import Tensor
 
 from rankwise._backend.transport import Transport
 from rankwise._backend.work import NO_TIMEOUT, Pending, public_error
-from rankwise._native import GroupError
+from rankwise._native import CallQueue, GroupError
 
 # How long calls that no one waited for may delay the end of the process.
 _EXIT_WAIT_S = 5.0
@@ -23,62 +21,50 @@ class Queue:
 
     Handing a call to that thread costs more than a small collective does, so a blocking call runs
     on its caller's thread, and so does an asynchronous one whose caller waits before it has begun.
-    `callers_may_run` is false for a transport that would not heed Ctrl-C there.
     """
 
-    def __init__(self, transport: Transport, group_name: str, *, callers_may_run: bool) -> None:
+    def __init__(self, transport: Transport, group_name: str) -> None:
+        self.group_name = group_name
+        self.abort = transport.abort
         self._transport = transport
-        self._group_name = group_name
-        self._callers_may_run = callers_may_run
-        self._waiting: collections.deque[tuple[Body, Pending]] = collections.deque()
-        self._turn = threading.Lock()
-        self._turn_holder: int | None = None
-        # One True per call issued, and False to stop.
-        self._wakeups: SimpleQueue[bool] = SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="rankwise", daemon=True)
-        self._closed = False
+        self._calls = CallQueue()
+        self._thread = threading.Thread(
+            target=self._calls.serve, args=(self._run_in_turn,), name="rankwise", daemon=True
+        )
+        self._is_closed = False
         self._thread.start()
 
     def run(self, body: Body) -> None:
         """Makes a blocking call."""
-        if self._waiting or not self._callers_may_run or not self._turn.acquire(blocking=False):
+        if not self._calls.try_run(self._run_in_turn, body):
             self.start(body, []).wait()
-        else:
-            self._run_in_turn(body)
 
     def start(self, body: Body, outputs: list[Tensor]) -> Pending:
         """Makes an asynchronous call."""
-        if self._closed:
-            raise public_error(GroupError("the process group has been destroyed"), self._group_name)
-        if self._turn_holder == threading.get_ident():
-            raise RuntimeError("a signal handler cannot make a collective call during another")
         work = _Queued(outputs, self)
-        self._waiting.append((body, work))
+        try:
+            self._calls.push(body, work)
+        except GroupError as error:
+            raise public_error(error, self.group_name) from None
         if self._is_own_thread():
             # A future's callback made this call, and may wait for the call's own future.
             self.hasten(work)
-        else:
-            self._wakeups.put(True)
         return work
 
     def hasten(self, work: Pending) -> None:
-        """Runs calls on this thread, if it may, until `work` is done."""
-        is_own = self._is_own_thread()
-        if is_own or self._callers_may_run:
-            while not work.is_completed() and self._run_next(block=is_own):
-                pass
-
-    def abort(self, reason: str) -> None:
-        self._transport.abort(reason)
+        """Runs calls on this thread, if it can, until `work` is done."""
+        block = self._is_own_thread()
+        while not work.is_completed() and self._calls.run_next(self._run_in_turn, block):
+            pass
 
     def close(self, max_wait_s: float | None = None) -> None:
         """Lets the calls already issued finish, and leaves the group."""
         # A forked child has no threads, and the group is its parent's.
-        if self._closed or not self._thread.is_alive():
+        if self._is_closed or not self._thread.is_alive():
             return
-        self._closed = True
-        self._wakeups.put(False)
-        if self._turn_holder == threading.get_ident():
+        self._is_closed = True
+        self._calls.close()
+        if self._calls.is_in_call():
             self.abort("it destroyed the group during a call")
         elif not self._is_own_thread():
             self._thread.join(max_wait_s)
@@ -94,48 +80,24 @@ class Queue:
     def _is_own_thread(self) -> bool:
         return self._thread.ident == threading.get_ident()
 
-    def _serve(self) -> None:
-        while self._wakeups.get():
-            if self._waiting:
-                self._run_next(block=True)
-
-    def _run_next(self, *, block: bool) -> bool:
-        if not self._turn.acquire(block):
-            return False
-        if not self._waiting:
-            self._turn.release()
-            return False
-        body, work = self._waiting.popleft()
-        try:
-            self._run_in_turn(body)
-        except Exception as error:
-            work.complete(error)
-        except BaseException:
-            work.complete(public_error(GroupError("interrupted"), self._group_name))
-            raise
-        else:
-            work.complete(None)
-        return True
-
     def _run_in_turn(self, body: Body) -> None:
-        """Gives up the turn, which the caller has taken."""
         try:
-            self._turn_holder = threading.get_ident()
             body()
         except GroupError as error:
-            raise public_error(error, self._group_name) from None
+            raise public_error(error, self.group_name) from None
         except (KeyboardInterrupt, SystemExit):
             self.abort("it was interrupted")
             raise
-        finally:
-            self._turn_holder = None
-            self._turn.release()
 
 
 class _Queued(Pending):
     def __init__(self, outputs: list[Tensor], queue: Queue) -> None:
         super().__init__(outputs)
         self._queue = queue
+
+    def interrupt(self) -> None:
+        """Ends a call during which a signal handler raised `KeyboardInterrupt` or the like."""
+        self.complete(public_error(GroupError("interrupted"), self._queue.group_name))
 
     def _finishes_within(self, timeout: timedelta) -> bool:
         try:

@@ -146,8 +146,7 @@ class Recorder:
 
     def _failed(self, error: Exception) -> None:
         """Dumps if the error is of a kind that a dump explains."""
-        # Between hosts, a rank that is gone cannot be told from one that does not answer.
-        is_timeout = "timed out" in str(error) or "did not answer" in str(error)
+        is_timeout = "timed out" in str(error)
         if is_timeout or "ranks disagree" in str(error) or "is gone" in str(error):
             self._write("failure")
         # After another kind of failure, the other ranks are still running and would look late.

@@ -6,14 +6,13 @@ from datetime import timedelta
 from torch._C import _distributed_c10d as c10d
 
 from rankwise import _native
-from rankwise._backend.hosts import Hosts
-from rankwise._backend.network import Network, name_ranks
-from rankwise._backend.shared_memory import SharedMemory
+from rankwise._backend.network import Network
+from rankwise._backend.transport import Transport
 
 
 def connect(
     store: c10d.Store, rank: int, global_ranks: list[int], timeout: timedelta
-) -> tuple[SharedMemory | Hosts, str]:
+) -> tuple[Transport, str]:
     """Joins a group. Every member calls this with the same store.
 
     Also returns a key that the members share, which unlike the group's token is no secret.
@@ -24,15 +23,21 @@ def connect(
     own_store = c10d.PrefixStore(token, store)
 
     neighbours = probe.neighbours(size)
-    local_names = [global_ranks[neighbour] for neighbour in neighbours]
-    local = SharedMemory(token, neighbours.index(rank), local_names, timeout)
     if len(neighbours) == size:
-        return local, key
+        return Transport(_native.Communicator(token, rank, global_ranks, timeout), rank, None), key
 
-    own_store.set(f"leader of {rank}", str(neighbours[0]))
-    leaders = own_store.multi_get([f"leader of {peer}" for peer in range(size)])
-    network = Network(own_store, rank, list(map(int, leaders)), global_ranks, timeout)
-    return Hosts(local, network, timeout), key
+    # A host is named by its first rank.
+    own_store.set(f"host of {rank}", str(neighbours[0]))
+    owners = {f"host of {peer}": name for peer, name in enumerate(global_ranks)}
+    _await_keys(own_store, list(owners), owners, global_ranks[0], timeout)
+    hosts = list(map(int, own_store.multi_get(list(owners))))
+    network = Network(own_store, rank, hosts, timeout)
+    try:
+        engine = _native.Communicator(token, rank, global_ranks, timeout, (hosts, network.requests))
+    except BaseException:
+        network.close()
+        raise
+    return Transport(engine, rank, network), key
 
 
 def _lead(
@@ -86,7 +91,11 @@ def _await_keys(
         # No one is absent if it was the store that was slow.
         if not store.check(keys):
             absent = [owner for key, owner in owners.items() if not store.check([key])]
-            names = name_ranks(absent or [leader])
+            names = _name_ranks(absent or [leader])
             raise _native.GroupError(
                 f"timed out after {timeout} waiting for {names} to join the group"
             ) from error
+
+
+def _name_ranks(ranks: list[int]) -> str:
+    return f"rank{'s' if len(ranks) != 1 else ''} {', '.join(map(str, ranks))}"

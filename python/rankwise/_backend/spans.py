@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torch._C._autograd import _enable_record_function
 from torch._C._profiler import _RecordFunctionFast
 
 from rankwise._backend.work import Pending
@@ -45,12 +44,7 @@ class Spans:
         with _RecordFunctionFast("c10d::rankwise_call", [], arguments):
             pass
         with torch.profiler.record_function(self._name(arguments)) as span:
-            # Gloo would record a message between hosts a second time.
-            _enable_record_function(False)
-            try:
-                work = call()
-            finally:
-                _enable_record_function(True)
+            work = call()
             span._call_end_callbacks_on_future(work.future)
         return work
 

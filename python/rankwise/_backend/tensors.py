@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rankwise._backend.shared_memory import DTYPES
+from rankwise._backend.transport import DTYPES
 
 
 def dense(tensor: Tensor) -> Tensor:

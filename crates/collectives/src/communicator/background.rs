@@ -1,7 +1,6 @@
 //! Collectives that run on the group's own thread.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
@@ -36,21 +35,21 @@ impl Communicator {
     ) -> Request<T> {
         let (finished, outcome) = mpsc::sync_channel(1);
         let group = self.clone();
-        self.0.queued.fetch_add(1, Ordering::Relaxed);
-        let task = move || {
-            let outcome =
-                catch_unwind(AssertUnwindSafe(|| group.aborting_on_panic(|| calls(&group))));
-            // Release: pairs with the check that lets a blocking call go ahead.
-            group.0.queued.fetch_sub(1, Ordering::Release);
-            drop(group);
-            // If the request was dropped, no one wants the outcome.
-            let _ = finished.send(outcome);
-        };
-        // Behind the closure that starts it, a task could never be waited for.
-        if self.0.collectives.is_current_thread() {
-            task();
+        let run =
+            move || catch_unwind(AssertUnwindSafe(|| group.aborting_on_panic(|| calls(&group))));
+        // If the request was dropped, no one wants the outcome.
+        if self.0.process.check().is_err() {
+            // A forked child has no background thread, and its request says so.
+        } else if self.0.collectives.is_current_thread() {
+            // Behind the closure that starts it, a task could never be waited for.
+            let _ = finished.send(run());
         } else {
-            self.0.collectives.submit(task);
+            self.0.collectives.submit(move |turn| {
+                let outcome = run();
+                // A blocking call that follows the wait must find the queue idle.
+                drop(turn);
+                let _ = finished.send(outcome);
+            });
         }
         Request::new(Started { group: self.clone(), outcome })
     }

@@ -3,8 +3,9 @@
 use super::Communicator;
 use crate::call::{CallDescription, Operation};
 use crate::error::require;
+use crate::mixed::{self, Layout};
 use crate::rounds::Parts;
-use crate::{Options, Result, Token, environment, shm};
+use crate::{Error, Network, Options, Result, Token, environment, shm};
 
 /// What each rank tells the others in a split.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -22,6 +23,31 @@ impl Communicator {
     pub fn join(token: Token, rank: usize, size: usize, options: &Options) -> Result<Self> {
         require!(rank < size, "rank {rank} is not among the group's {size} ranks");
         Ok(Self::over(shm::join(token, rank, size, options)?, options))
+    }
+
+    /// Joins ranks on several hosts, which all pass the same `token` and `hosts`: for each rank, any
+    /// number that names its host.
+    #[doc(hidden)]
+    pub fn join_hosts(
+        token: Token,
+        rank: usize,
+        hosts: &[usize],
+        network: Box<dyn Network>,
+        options: &Options,
+    ) -> Result<Self> {
+        require!(rank < hosts.len(), "rank {rank} is not among the group's {} ranks", hosts.len());
+        let layout = Layout::new(hosts.iter().copied());
+        Ok(Self::over(mixed::join(network, layout, rank, token, options)?, options))
+    }
+
+    /// Fails this rank's unfinished sends and receives, and its later calls. Unlike
+    /// [`abort`](Self::abort) it lets the peers finish the calls in which this rank has done its part.
+    #[doc(hidden)]
+    pub fn leave(&self) {
+        if self.0.process.check().is_ok() {
+            let reason = "it has been destroyed".to_owned();
+            self.0.link.leave(Error::Aborted { rank: self.rank(), reason });
+        }
     }
 
     /// Joins all ranks of the job that [`launch`](crate::launch), torchrun, mpirun or srun started.

@@ -114,19 +114,31 @@ impl Communicator {
         });
         let posted =
             self.check_rank("peer", message.peer).and_then(|()| self.post(message, buffer.loan()));
-        // The task below keeps the loan open until the transfer has ended, even if the request is dropped.
+        // The background thread keeps the loan open until the transfer has ended, even if the request
+        // is dropped.
         let owner = Arc::new(Mutex::new(Some(buffer)));
         if let Ok(posted) = posted {
-            let (group, owner) = (self.clone(), Arc::clone(&owner));
-            let task = move || {
-                // The link repeats any failure to the request.
-                while let Ok(false) = posted.advance(&group, CHECK_INTERVAL) {}
-                drop(owner);
-            };
             // It panics if the system refuses a thread, and the buffer is then dropped.
-            self.aborting_on_panic(|| self.0.messages.submit(task));
+            self.aborting_on_panic(|| self.advance_in_background(posted, Arc::clone(&owner)));
         }
         Request::new(StartedTransfer { group: self.clone(), posted, owner })
+    }
+
+    /// A send keeps this rank in the group until it has ended. A receive does not, because once all
+    /// handles are dropped no one can see what it brings.
+    fn advance_in_background(&self, posted: Posted, buffer: impl Send + 'static) {
+        let (weak, link) = (Arc::downgrade(&self.0), Arc::clone(&self.0.link));
+        let sender = (posted.message.direction == Direction::Send).then(|| self.clone());
+        self.0.messages.submit(move |_| match sender.or_else(|| weak.upgrade().map(Self)) {
+            // The link repeats any failure to the request. Other transfers get their turn in between.
+            Some(group) => {
+                if let Ok(false) = posted.advance(&group, CHECK_INTERVAL) {
+                    group.advance_in_background(posted, buffer);
+                }
+            }
+            None if link.leave(Error::RankLost { rank: posted.message.peer }) => drop(buffer),
+            None => std::mem::forget(buffer),
+        });
     }
 
     fn post(&self, message: Message, loan: Loan) -> Result<Posted> {

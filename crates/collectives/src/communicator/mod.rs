@@ -10,7 +10,7 @@ mod quantised;
 mod variable;
 
 use std::fmt;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -48,9 +48,8 @@ struct GroupState {
     /// The last call's number. Only used with `engine` locked.
     sequence: AtomicU32,
     link: Arc<dyn Link>,
-    /// Runs collectives in the background, and `queued` counts those it has not finished.
+    /// Runs collectives in the background.
     collectives: Worker,
-    queued: AtomicUsize,
     /// Advances sends and receives while their owner does something else.
     messages: Worker,
 }
@@ -69,7 +68,6 @@ impl Communicator {
             engine: Mutex::new(engine),
             sequence: AtomicU32::new(0),
             collectives: Worker::default(),
-            queued: AtomicUsize::new(0),
             messages: Worker::default(),
         }))
     }
@@ -117,8 +115,7 @@ impl Communicator {
     fn collective<T>(&self, body: impl FnOnce(Turn<'_>) -> Result<T>) -> Result<T> {
         let group = &*self.0;
         group.process.check()?;
-        // Acquire: pairs with the worker's decrement, so that its calls come before this one.
-        if group.queued.load(Ordering::Acquire) != 0 && !group.collectives.is_current_thread() {
+        if group.collectives.is_busy_elsewhere() {
             self.start(|_| Ok(())).wait()?;
         }
         let mut engine = lock(&group.engine);

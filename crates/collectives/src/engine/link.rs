@@ -60,4 +60,10 @@ pub(crate) trait Link: Send + Sync {
     /// Forgets all posted messages, and makes every call in the group fail, on the peers too where
     /// the engine can tell them. Returns the group's first error, which may be an earlier one.
     fn abort(&self, error: Error) -> Error;
+
+    /// As `abort`, but tells no peer, so that each can still take what was sent to it. Returns
+    /// `false`, and does nothing, where a library would go on using the posted messages' loans.
+    fn leave(&self, _error: Error) -> bool {
+        false
+    }
 }

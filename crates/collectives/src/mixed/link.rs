@@ -1,7 +1,4 @@
-//! Sends and receives over both transports, and the spreading of a failure to all hosts.
-//!
-//! MPI only ever sees copies of the caller's bytes. It cannot be made to let go of a buffer whose
-//! peer is frozen, and a call that times out must give the caller's back.
+//! Sends and receives on shared memory and on the network, and the spreading of a failure to all hosts.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -9,44 +6,54 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Layout;
-use crate::engine::{Direction, Link, Message, MessageId};
+use super::network::{Batch, Network, Packet, pause};
+use crate::engine::{Link, Message, MessageId};
 use crate::loan::Loan;
-use crate::mpi::{Comm, OwnedMessage, Progress, Tag, UNBROKEN_BYTES, wrong_message};
 use crate::shm::failure::{decode, encode};
 use crate::{Error, Result};
 
-/// How long a failing rank tries to deliver its failure notice. A frozen peer may never take it.
-const FAILURE_NOTICE_TIMEOUT: Duration = Duration::from_millis(500);
+/// A thread that sleeps until the network wakes it looks this often for newly posted local messages.
+const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
 pub(super) struct MixedLink {
-    /// Declared before `comm`, so that its receives end before the communicator does.
+    /// Declared before `network`, so that its batches end before the network does.
     traffic: Mutex<Traffic>,
-    pub(super) comm: Comm,
+    pub(super) network: Box<dyn Network>,
     pub(super) layout: Layout,
+    pub(super) rank: usize,
     local: Arc<dyn Link>,
     failure: OnceLock<Error>,
 }
 
-/// Borrowed bytes are touched only with this locked, and a failure forgets them with it locked.
+/// A failure forgets the unfinished messages with this locked, which ends their loans.
+#[derive(Default)]
 struct Traffic {
     last_id: u64,
     unfinished: BTreeMap<u64, Transfer>,
-    /// Receives the error of a rank that has failed.
-    failure_notice: OwnedMessage,
 }
 
 enum Transfer {
     Local(MessageId),
-    Remote(OwnedMessage, Message, Loan),
+    Remote(Box<dyn Batch>),
+}
+
+/// How a thread can pass the time until its message moves.
+enum Wait {
+    /// On shared memory, because there is nothing else to advance.
+    Locally(MessageId),
+    /// Until the network wakes it.
+    Asleep,
+    Polling,
 }
 
 impl MixedLink {
-    pub(super) fn new(comm: Comm, layout: Layout, local: Arc<dyn Link>) -> Result<Self> {
-        let failure_notice =
-            OwnedMessage::receive(&comm, UNBROKEN_BYTES - 1, None, Tag::FailureNotice)?;
-        let traffic =
-            Mutex::new(Traffic { last_id: 0, unfinished: BTreeMap::new(), failure_notice });
-        Ok(Self { traffic, comm, layout, local, failure: OnceLock::new() })
+    pub(super) fn new(
+        network: Box<dyn Network>,
+        layout: Layout,
+        rank: usize,
+        local: Arc<dyn Link>,
+    ) -> Self {
+        Self { traffic: Mutex::default(), network, layout, rank, local, failure: OnceLock::new() }
     }
 
     /// Fails if this rank already knows that the group has.
@@ -54,13 +61,15 @@ impl MixedLink {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Fails if any rank has sent a failure notice.
+    /// Fails if any rank has announced a failure.
     pub(super) fn listen(&self) -> Result<()> {
         let traffic = &mut *self.traffic();
         self.check()?;
-        traffic.failure_notice.test().map_err(|error| self.fail(traffic, error))?;
-        decode(traffic.failure_notice.contents())
-            .map_or(Ok(()), |error| Err(self.record(traffic, error)))
+        let notice = self.network.failure_notice().map_err(|error| self.fail(traffic, error))?;
+        notice.and_then(|notice| decode(&notice)).map_or(Ok(()), |error| {
+            self.local.abort(self.as_local_error(error.clone()));
+            Err(self.record(traffic, error))
+        })
     }
 
     /// Makes the group fail with an error from this host's shared memory.
@@ -70,20 +79,22 @@ impl MixedLink {
 
     /// The errors that we put on shared memory count ranks from the host's size, to tell them from
     /// those that arose there, which count places on the host.
+    fn as_local_error(&self, error: Error) -> Error {
+        let places = self.layout.neighbours(self.rank).len();
+        error.renumbered(|rank| rank + places)
+    }
+
     fn as_group_error(&self, error: Error) -> Error {
-        let neighbours = self.layout.neighbours(self.comm.rank);
-        renumbered(error, |rank| {
+        let neighbours = self.layout.neighbours(self.rank);
+        error.renumbered(|rank| {
             rank.checked_sub(neighbours.len()).unwrap_or_else(|| neighbours[rank])
         })
     }
 
-    /// Makes the group fail on this host, and returns its first error.
+    /// Makes all later calls of this rank fail, and returns their error.
     fn record(&self, traffic: &mut Traffic, error: Error) -> Error {
-        self.comm.note_failure();
         traffic.unfinished.clear();
-        let places = self.layout.neighbours(self.comm.rank).len();
-        let first = self.local.abort(renumbered(error, |rank| rank + places));
-        self.failure.get_or_init(|| self.as_group_error(first)).clone()
+        self.failure.get_or_init(|| error).clone()
     }
 
     /// Makes the group fail on all hosts, and returns its first error.
@@ -92,64 +103,35 @@ impl MixedLink {
         if let Some(first) = self.failure.get() {
             return first.clone();
         }
-        let (error, Comm { rank, size, .. }) = (self.record(traffic, error), &self.comm);
-        let (text, start) = (encode(*rank, &error), Instant::now());
-        let send =
-            |peer| OwnedMessage::send(&self.comm, text.clone(), peer, Tag::FailureNotice).ok();
-        let mut notices: Vec<_> = (0..*size).filter(|peer| peer != rank).filter_map(send).collect();
-        while !notices.is_empty() && start.elapsed() < FAILURE_NOTICE_TIMEOUT {
-            notices.retain_mut(|failure_notice| {
-                matches!(failure_notice.test(), Ok(Progress::Pending))
-            });
-            pause(start.elapsed());
-        }
-        error
+        let first_here = self.as_group_error(self.local.abort(self.as_local_error(error)));
+        let notice = encode(self.rank, &first_here);
+        let earlier = self.network.announce_failure(&notice).filter(|first| *first != notice);
+        self.record(traffic, earlier.and_then(|first| decode(&first)).unwrap_or(first_here))
     }
 
-    /// Advances every message once, and says whether this one has finished.
-    fn poll(&self, id: MessageId) -> Result<bool> {
+    /// Advances every message once, and says how to wait for this one unless it has finished.
+    fn poll(&self, id: MessageId) -> Result<Option<Wait>> {
         let traffic = &mut *self.traffic();
         self.check()?;
-        let mut outcome = Ok(());
-        traffic.unfinished.retain(|_, transfer| match self.advance(transfer) {
-            Ok(is_finished) => !is_finished,
-            Err(error) => {
-                outcome = Err(error);
-                true
-            }
+        let (mut outcome, mut any_local, mut any_remote) = (Ok(()), false, false);
+        traffic.unfinished.retain(|_, transfer| {
+            let (progress, is_any_left) = match transfer {
+                Transfer::Local(id) => {
+                    let progress = self.local.wait(*id, Duration::ZERO);
+                    (progress.map_err(|error| self.as_group_error(error)), &mut any_local)
+                }
+                Transfer::Remote(batch) => (batch.test(), &mut any_remote),
+            };
+            let is_finished = progress.map_err(|error| outcome = Err(error)).unwrap_or(false);
+            *is_any_left |= !is_finished;
+            !is_finished
         });
         outcome.map_err(|error| self.fail(traffic, error))?;
-        Ok(!traffic.unfinished.contains_key(&id.0))
-    }
-
-    fn advance(&self, transfer: &mut Transfer) -> Result<bool> {
-        let (owned, message, loan) = match transfer {
-            Transfer::Local(id) => {
-                let outcome = self.local.wait(*id, Duration::ZERO);
-                return outcome.map_err(|error| self.as_group_error(error));
-            }
-            Transfer::Remote(owned, message, loan) => (owned, message, loan),
-        };
-        if owned.test()? == Progress::Pending {
-            return Ok(false);
-        }
-        if message.direction == Direction::Receive {
-            let bytes = owned.contents().strip_suffix(&[message.dtype as u8]);
-            let bytes = bytes.filter(|bytes| bytes.len() == message.bytes);
-            let bytes = bytes.ok_or_else(|| wrong_message(self.comm.rank, message))?;
-            loan.write(|room| room.copy_from_slice(bytes));
-        }
-        Ok(true)
-    }
-
-    /// The id on shared memory, if there is nothing for MPI to advance meanwhile.
-    fn purely_local(&self, id: MessageId) -> Option<MessageId> {
-        let unfinished = &self.traffic().unfinished;
-        let all_local = unfinished.values().all(|transfer| matches!(transfer, Transfer::Local(_)));
-        match unfinished.get(&id.0) {
-            Some(&Transfer::Local(id)) if all_local => Some(id),
-            _ => None,
-        }
+        Ok(traffic.unfinished.get(&id.0).map(|transfer| match transfer {
+            &Transfer::Local(id) if !any_remote => Wait::Locally(id),
+            _ if !any_local && !self.network.needs_polling() => Wait::Asleep,
+            _ => Wait::Polling,
+        }))
     }
 
     fn traffic(&self) -> MutexGuard<'_, Traffic> {
@@ -159,24 +141,15 @@ impl MixedLink {
 
 impl Link for MixedLink {
     fn post(&self, message: Message, loan: Loan) -> Result<MessageId> {
-        let (traffic, Self { comm, layout, .. }) = (&mut *self.traffic(), self);
+        let (traffic, layout) = (&mut *self.traffic(), &self.layout);
         self.check()?;
-        let (peer, tag) = (message.peer, Tag::User(message.tag));
-        let transfer = if layout.host(peer) == layout.host(comm.rank) {
+        let Message { direction, peer, tag, dtype, .. } = message;
+        let transfer = if layout.host(peer) == layout.host(self.rank) {
             let id = self.local.post(Message { peer: layout.place(peer), ..message }, loan);
             id.map(Transfer::Local).map_err(|error| self.as_group_error(error))
         } else {
-            // A last byte carries the type, for the receiver to compare.
-            let owned = match message.direction {
-                Direction::Send => {
-                    let bytes = loan.read(|bytes| [bytes, &[message.dtype as u8]].concat());
-                    OwnedMessage::send(comm, bytes, peer, tag)
-                }
-                Direction::Receive => {
-                    OwnedMessage::receive(comm, message.bytes + 1, Some(peer), tag)
-                }
-            };
-            owned.map(|owned| Transfer::Remote(owned, message, loan))
+            let packet = Packet { direction, peer, user: Some((tag, dtype)), loan };
+            self.network.start(vec![packet]).map(Transfer::Remote)
         };
         let transfer = transfer.map_err(|error| self.fail(traffic, error))?;
         traffic.last_id += 1;
@@ -186,17 +159,18 @@ impl Link for MixedLink {
 
     fn wait(&self, id: MessageId, max_wait: Duration) -> Result<bool> {
         let start = Instant::now();
-        while !self.poll(id)? {
+        while let Some(wait) = self.poll(id)? {
             let waited = start.elapsed();
             if waited >= max_wait {
                 return self.listen().map(|()| false);
             }
-            match self.purely_local(id) {
-                Some(local) => {
+            match wait {
+                Wait::Locally(local) => {
                     let outcome = self.local.wait(local, max_wait - waited);
                     outcome.map_err(|error| self.fail_locally(error))?;
                 }
-                None => pause(waited),
+                Wait::Asleep => thread::park_timeout(LONGEST_SLEEP.min(max_wait - waited)),
+                Wait::Polling => pause(waited),
             }
         }
         Ok(true)
@@ -205,25 +179,11 @@ impl Link for MixedLink {
     fn abort(&self, error: Error) -> Error {
         self.fail(&mut self.traffic(), error)
     }
-}
 
-/// Between two polls of MPI, which has no way to sleep until a message comes. Data moves only while
-/// it is polled, so naps start late and stay short.
-pub(super) fn pause(waited: Duration) {
-    if waited < Duration::from_millis(5) {
-        thread::yield_now();
-    } else {
-        thread::sleep((waited / 256).min(Duration::from_millis(1)));
+    fn leave(&self, error: Error) -> bool {
+        let traffic = &mut *self.traffic();
+        let has_let_go = self.local.leave(self.as_local_error(error.clone()));
+        self.record(traffic, error);
+        has_let_go
     }
-}
-
-fn renumbered(mut error: Error, number: impl Fn(usize) -> usize) -> Error {
-    let ranks = match &mut error {
-        Error::Mismatch { ranks, .. } => &mut ranks[..],
-        Error::Timeout { ranks, .. } => ranks,
-        Error::RankLost { rank } | Error::Aborted { rank, .. } => std::slice::from_mut(rank),
-        _ => &mut [],
-    };
-    ranks.iter_mut().for_each(|rank| *rank = number(*rank));
-    error
 }

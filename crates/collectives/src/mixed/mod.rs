@@ -1,12 +1,13 @@
-//! The engine for ranks on several hosts: shared memory within each, and MPI between them.
+//! The engine for ranks on several hosts: shared memory within each, and a [`Network`] between them.
 //!
-//! It uses MPI's sends and receives, never its collectives, because those can be neither timed out
-//! nor asked who is missing. Every rank drives the network, so no leader is a bottleneck.
+//! It uses only the network's sends and receives, because a library's collectives can be neither
+//! timed out nor asked who is missing. Every rank drives the network, so no leader is a bottleneck.
 //! `docs/mpi.md` gives the steps and their costs.
 
 mod exchange;
 mod layout;
 mod link;
+mod network;
 mod reduce;
 
 use std::mem;
@@ -14,39 +15,43 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use layout::Layout;
+use layout::Owners;
 use link::MixedLink;
+pub use network::{Batch, Network, Packet};
+pub(crate) use network::{SHORT_PACKET_BYTES, pause};
 use rankwise_kernels::Simd;
 use reduce::{Staged, Workspace};
 
 use crate::algorithms::{self, copy};
 use crate::call::{CallDescription, Operation};
 use crate::engine::{Engine, Link};
-use crate::mpi::{Comm, Scratch, Staging, piece_limit};
 use crate::rounds::{Inbox, Parts, Reduction, Rounds, Route};
+use crate::staging::{Scratch, Staging, piece_limit};
 use crate::{Error, Options, Result, Token, shm};
 
 /// Up to this length, a root reaches all hosts sooner than a scatter and an all-gather would.
 const DIRECT_BROADCAST_BYTES: usize = 64 << 10;
 
-/// Joins the ranks of `comm`, which all pass the same `token`.
+/// Joins the ranks of `network`, which all pass the same `layout` and `token`.
 pub(crate) fn join(
-    comm: Comm,
+    network: Box<dyn Network>,
     layout: Layout,
+    rank: usize,
     token: Token,
     options: &Options,
 ) -> Result<Box<dyn Engine>> {
-    let (rank, own_host) = (comm.rank, layout.host(comm.rank));
-    let local = shm::join(token, layout.place(rank), layout.neighbours(rank).len(), options)?;
-    let listeners = (0..comm.size)
-        .filter(|&peer| layout.host(peer) != own_host && layout.informant(own_host, peer) == rank)
-        .collect();
+    let neighbours = layout.neighbours(rank);
+    let local =
+        shm::join(token, layout.place(rank), neighbours.len(), options).map_err(|error| {
+            error.renumbered(|place| neighbours.get(place).copied().unwrap_or(place))
+        })?;
     Ok(Box::new(Mixed {
-        link: Arc::new(MixedLink::new(comm, layout, local.link())?),
+        link: Arc::new(MixedLink::new(network, layout, rank, local.link())),
         local,
-        listeners,
         options: options.clone(),
         call: CallDescription::new(Operation::Barrier),
         is_agreed: false,
+        frames: Scratch::default(),
         staging: Staging::default(),
         workspace: Workspace::default(),
     }))
@@ -56,12 +61,12 @@ struct Mixed {
     link: Arc<MixedLink>,
     /// The ranks on this host.
     local: Box<dyn Engine>,
-    /// The ranks on other hosts whose informant this rank is.
-    listeners: Vec<usize>,
     options: Options,
     call: CallDescription,
     /// Whether all ranks are known to be in `call`.
     is_agreed: bool,
+    /// What the other hosts sent in the agreement.
+    frames: Scratch,
     staging: Staging,
     workspace: Workspace,
 }
@@ -72,29 +77,36 @@ impl Mixed {
         step(&mut *self.local).map_err(|error| self.link.fail_locally(error))
     }
 
-    /// A reduction for one root, or else for all ranks.
-    fn reduce_to(&mut self, data: &mut [u8], reduction: Staged, root: Option<usize>) -> Result<()> {
-        let rank = self.rank();
-        if self.suits_one_step(data.len(), reduction) {
-            return self.reduce_in_one_step(data, reduction, root.is_none_or(|root| root == rank));
+    /// An all-gather in place. Each part goes from its owner to its agent on every host, and the
+    /// agents share their runs.
+    fn share_parts(&mut self, data: &mut [u8], parts: &Parts, owners: Owners) -> Result<()> {
+        let (link, rank, size) = (self.link.clone(), self.rank(), self.size());
+        let (layout, own_host) = (&link.layout, link.layout.host(rank));
+        let (mut slices, own_part) = (parts.cut_mut(data, size), layout.part(owners, rank));
+        let own = &*mem::take(&mut slices[own_part]);
+        let is_agent = |peer| peer != rank && layout.agent(layout.host(peer), own_part) == peer;
+        let sends: Vec<_> = (0..size).map(|peer| if is_agent(peer) { own } else { &[] }).collect();
+        let room = |part| match layout.agent(own_host, part) == rank {
+            true => mem::take(&mut slices[part]),
+            false => &mut [],
+        };
+        let mut receives: Vec<_> =
+            (0..size).map(|peer| layout.part(owners, peer)).map(room).collect();
+        self.exchange(&sends, &mut receives, layout.longest_passed_on(owners, parts, rank))?;
+        if layout.neighbours(rank).len() == 1 {
+            return Ok(());
         }
-        let (parts, mut own) = (Parts::spread(data.len(), self.size(), 64), Scratch::default());
-        let own = own.bytes(parts.range(rank).len());
-        self.reduce_parts(data, own, &parts, reduction)?;
-        match root {
-            None => self.all_gather(Some(own), data, &parts),
-            Some(root) => self.gather(own, if rank == root { data } else { &mut [] }, &parts, root),
-        }
+        self.locally(|local| local.all_gather(None, data, &layout.runs(own_host, parts)))
     }
 }
 
 impl Rounds for Mixed {
     fn rank(&self) -> usize {
-        self.link.comm.rank
+        self.link.rank
     }
 
     fn size(&self) -> usize {
-        self.link.comm.size
+        self.link.layout.size()
     }
 
     fn simd(&self) -> Simd {
@@ -102,7 +114,7 @@ impl Rounds for Mixed {
     }
 
     fn piece_limit(&self, _: Route) -> usize {
-        piece_limit(&self.options, self.size())
+        piece_limit(&self.options, self.link.network.step_bytes(), self.size())
     }
 
     fn stage(&mut self, route: Route, piece_bytes: usize) -> (Inbox<'_>, &mut [u8]) {
@@ -136,7 +148,7 @@ impl Engine for Mixed {
     }
 
     fn description(&self) -> String {
-        format!("{} + {}", self.local.description(), self.link.comm.name())
+        format!("{} + {}", self.local.description(), self.link.network.name())
     }
 
     fn link(&self) -> Arc<dyn Link> {
@@ -156,9 +168,11 @@ impl Engine for Mixed {
     ) -> Result<Option<Box<dyn Engine>>> {
         let layout = members.map(|members| self.link.layout.of_subgroup(members));
         let spans_hosts = layout.as_ref().is_some_and(|layout| layout.host_count() > 1);
-        let comm = self.link.comm.split(members.filter(|_| spans_hosts));
-        if let Some((comm, layout)) = comm.map_err(|error| self.link.abort(error))?.zip(layout) {
-            return join(comm, layout, token, options).map(Some);
+        let network = self.link.network.split(members.filter(|_| spans_hosts));
+        let network = network.map_err(|error| self.link.abort(error))?;
+        let rank = members.and_then(|members| members.iter().position(|&it| it == self.rank()));
+        if let (Some(network), Some(layout), Some(rank)) = (network, layout, rank) {
+            return join(network, layout, rank, token, options).map(Some);
         }
         let place = |&rank: &usize| self.link.layout.place(rank);
         let places: Option<Vec<_>> = members.map(|members| members.iter().map(place).collect());
@@ -214,23 +228,11 @@ impl Engine for Mixed {
         self.all_gather(Some(&own), data, &parts)
     }
 
-    /// Each part goes to its agent on every host, and the agents share their runs.
     fn all_gather(&mut self, input: Option<&[u8]>, output: &mut [u8], parts: &Parts) -> Result<()> {
-        let (link, rank, size) = (self.link.clone(), self.rank(), self.size());
-        let (layout, own_host) = (&link.layout, link.layout.host(rank));
         if let Some(input) = input {
-            output[parts.range(rank)].copy_from_slice(input);
+            output[parts.range(self.rank())].copy_from_slice(input);
         }
-        let mut receives = parts.cut_mut(output, size);
-        let own = &*mem::take(&mut receives[rank]);
-        for owner in (0..size).filter(|&owner| layout.agent(own_host, owner) != rank) {
-            receives[owner] = &mut [];
-        }
-        let is_agent = |peer| peer != rank && layout.agent(layout.host(peer), rank) == peer;
-        let sends: Vec<_> = (0..size).map(|peer| if is_agent(peer) { own } else { &[] }).collect();
-        let local_parts = layout.neighbours(rank).iter().map(|&owner| parts.range(owner).len());
-        self.exchange(&sends, &mut receives, local_parts.max().unwrap_or(0))?;
-        self.locally(|local| local.all_gather(None, output, &layout.runs(own_host, parts)))
+        self.share_parts(output, parts, Owners::InRankOrder)
     }
 
     fn gather(

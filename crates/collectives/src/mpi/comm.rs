@@ -1,13 +1,16 @@
-//! An MPI communicator, and its blocking collectives as safe functions.
+//! An MPI communicator, and its collectives, sends and receives as safe functions.
 #![expect(unsafe_code)]
 
 use std::ffi::c_int;
+use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::library::{Handle, Library, UNDEFINED};
 use super::runtime::Runtime;
 use crate::Result;
+use crate::engine::Direction;
+use crate::loan::Loan;
 use crate::rounds::Parts;
 
 /// A type and an operator that the library has.
@@ -20,11 +23,11 @@ pub(super) struct Operator {
 
 /// A communicator that we own. Its collectives panic unless the buffers have the lengths that the
 /// parts say and those fit an `int`, and must be called on a thread that the runtime admits.
-pub(crate) struct Comm {
+pub(super) struct Comm {
     pub(super) runtime: &'static Runtime,
-    pub(super) handle: Handle,
-    pub(crate) rank: usize,
-    pub(crate) size: usize,
+    handle: Handle,
+    pub(super) rank: usize,
+    pub(super) size: usize,
     /// The most bytes that one call to the library is given, since its counts are `int`s.
     pub(super) limit: usize,
 }
@@ -39,7 +42,7 @@ impl Comm {
     }
 
     /// As [`Engine::split`](crate::engine::Engine::split).
-    pub(crate) fn split(&self, members: Option<&[usize]>) -> Result<Option<Self>> {
+    pub(super) fn split(&self, members: Option<&[usize]>) -> Result<Option<Self>> {
         let place = members.and_then(|members| {
             Some((int(members[0]), int(members.iter().position(|&rank| rank == self.rank)?)))
         });
@@ -60,12 +63,12 @@ impl Comm {
     }
 
     /// The library's name and version.
-    pub(crate) fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         &self.library().name
     }
 
     /// Records that peers may never answer again, so that this process does not wait for them at exit.
-    pub(crate) fn note_failure(&self) {
+    pub(super) fn note_failure(&self) {
         self.runtime.has_failed.store(true, Relaxed);
     }
 
@@ -232,6 +235,29 @@ impl Comm {
         })
     }
 
+    /// Starts to send or receive this `range` of a loan. The lender keeps the loan open until the
+    /// request has finished. A receive with no `peer` takes a message from any rank.
+    pub(super) fn start(
+        &self,
+        direction: Direction,
+        (loan, range): (&Loan, Range<usize>),
+        peer: Option<usize>,
+        tag: c_int,
+    ) -> Result<Request> {
+        let (mpi @ &Library { ref call, byte, .. }, bytes) = (self.library(), loan.address());
+        assert!(range.end <= bytes.len());
+        let (at, count) = (bytes.cast::<u8>().as_ptr().wrapping_add(range.start), int(range.len()));
+        let (peer, comm, mut handle) = (peer.map_or(mpi.any_source, int), self.handle, 0);
+        // SAFETY: the range is within the lent bytes.
+        mpi.check(unsafe {
+            match direction {
+                Direction::Send => (call.isend)(at, count, byte, peer, tag, comm, &mut handle),
+                Direction::Receive => (call.irecv)(at, count, byte, peer, tag, comm, &mut handle),
+            }
+        })?;
+        Ok(Request { handle, direction, length: range.len() })
+    }
+
     #[inline]
     fn is_whole(&self, buffer: &[u8], parts: &Parts) -> bool {
         buffer.len() == parts.total(self.size)
@@ -259,6 +285,56 @@ impl Drop for Comm {
     }
 }
 
+/// One send or receive that the library has been given.
+pub(super) struct Request {
+    handle: Handle,
+    direction: Direction,
+    pub(super) length: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Progress {
+    Pending,
+    /// With the bytes that moved, which for a receive may be fewer than it had room for.
+    Finished(usize),
+    /// More was sent than the receive had room for.
+    Overflowed,
+}
+
+impl Request {
+    /// Lets the library advance all its messages. The request has ended unless it is pending.
+    pub(super) fn test(&mut self, mpi: &Library) -> Result<Progress> {
+        let (mut is_finished, mut status, mut class, mut count) = (0, [0; _], 0, int(self.length));
+        // SAFETY: the handle is a request, and the code and the status are the library's own.
+        unsafe {
+            let code = (mpi.call.test)(&mut self.handle, &mut is_finished, &mut status);
+            if code != 0 {
+                (mpi.call.error_class)(code, &mut class);
+                if class == mpi.truncated {
+                    return Ok(Progress::Overflowed);
+                }
+            }
+            mpi.check(code)?;
+            if is_finished == 0 {
+                return Ok(Progress::Pending);
+            }
+            if self.direction == Direction::Receive {
+                mpi.check((mpi.call.get_count)(&status, mpi.byte, &mut count))?;
+            }
+        }
+        Ok(Progress::Finished(count as usize))
+    }
+
+    /// Asks the library to give up a receive. It does so unless the message is already arriving, and
+    /// either way the request is pending until a test says otherwise. Libraries cannot give up sends.
+    pub(super) fn cancel(&mut self, mpi: &Library) {
+        if self.direction == Direction::Receive {
+            // SAFETY: the handle is a request.
+            unsafe { (mpi.call.cancel)(&mut self.handle) };
+        }
+    }
+}
+
 impl Operator {
     #[inline]
     fn count(self, bytes: usize) -> c_int {
@@ -274,7 +350,7 @@ fn split(mpi: &Library, parent: Handle, colour: c_int, key: c_int) -> Result<Han
 }
 
 #[inline]
-pub(super) fn int(number: usize) -> c_int {
+fn int(number: usize) -> c_int {
     c_int::try_from(number).expect("ranks, and counts within the limit, fit an int")
 }
 

@@ -1,21 +1,19 @@
-//! Finding and loading an MPI library, and the differences between the two families of them.
+//! Loading, starting and ending an MPI library, and the differences between the two families of them.
 #![expect(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::PathBuf;
-use std::{env, fs, ptr};
+use std::ptr;
 
 use libloading::os::unix::{Library as SharedObject, RTLD_GLOBAL, RTLD_NOW};
 use rankwise_schema::{DType, ReduceOp};
 
-use crate::{Error, Launcher, Result};
-
-pub(super) const LIBRARY_VARIABLE: &str = "RANKWISE_MPI_LIBRARY";
+use crate::{Error, Result};
 
 /// The same in both families.
 pub(super) const UNDEFINED: c_int = -32766;
-pub(super) const THREAD_SINGLE: c_int = 0;
-pub(super) const THREAD_MULTIPLE: c_int = 3;
+const THREAD_SINGLE: c_int = 0;
+const THREAD_MULTIPLE: c_int = 3;
 
 /// A communicator, type, operator or request: a pointer in Open MPI and an `int` in MPICH.
 ///
@@ -31,6 +29,11 @@ pub(super) type Status = [u64; 8];
 type In = *const u8;
 type Out = *mut u8;
 type Counts = *const c_int;
+type CopyHook = extern "C" fn(Handle, c_int, usize, usize, usize, &mut c_int) -> c_int;
+/// What MPI calls when it deletes an attribute of a communicator.
+type DeleteHook = extern "C" fn(Handle, c_int, usize, usize) -> c_int;
+/// What the C library calls with the exit status.
+type ExitHook = extern "C" fn(c_int, *mut c_void);
 
 macro_rules! functions {
     ($($field:ident = $symbol:literal ($($argument:ty),*);)+) => {
@@ -63,6 +66,8 @@ functions! {
     comm_split = "MPI_Comm_split"(Handle, c_int, c_int, &mut Handle);
     comm_free = "MPI_Comm_free"(&mut Handle);
     comm_set_errhandler = "MPI_Comm_set_errhandler"(Handle, Handle);
+    comm_create_keyval = "MPI_Comm_create_keyval"(CopyHook, DeleteHook, &mut c_int, usize);
+    comm_set_attr = "MPI_Comm_set_attr"(Handle, c_int, usize);
     barrier = "MPI_Barrier"(Handle);
     ibarrier = "MPI_Ibarrier"(Handle, &mut Handle);
     bcast = "MPI_Bcast"(Out, c_int, Handle, c_int, Handle);
@@ -80,11 +85,12 @@ functions! {
     alltoallv = "MPI_Alltoallv"(In, Counts, Counts, Handle, Out, Counts, Counts, Handle, Handle);
     isend = "MPI_Isend"(In, c_int, Handle, c_int, c_int, Handle, &mut Handle);
     irecv = "MPI_Irecv"(Out, c_int, Handle, c_int, c_int, Handle, &mut Handle);
+    iprobe = "MPI_Iprobe"(c_int, c_int, Handle, &mut c_int, &mut Status);
     test = "MPI_Test"(&mut Handle, &mut c_int, &mut Status);
     cancel = "MPI_Cancel"(&mut Handle);
     get_count = "MPI_Get_count"(&Status, Handle, &mut c_int);
     // glibc's `atexit` with the exit status. Looked up here so that other C libraries still link.
-    on_exit = "on_exit"(extern "C" fn(c_int, *mut c_void), *mut c_void);
+    on_exit = "on_exit"(ExitHook, *mut c_void);
 }
 
 /// MPI's name for each type, as Open MPI's symbol and as MPICH's number.
@@ -127,6 +133,8 @@ pub(super) struct Library {
     pub(super) name: String,
     pub(super) call: Functions,
     pub(super) world: Handle,
+    /// `MPI_COMM_SELF`.
+    own: Handle,
     pub(super) byte: Handle,
     pub(super) errors_return: Handle,
     pub(super) any_source: c_int,
@@ -139,34 +147,7 @@ pub(super) struct Library {
 }
 
 impl Library {
-    /// Loads the library that the user named, or else the first that suits the launcher.
-    pub(super) fn find(launcher: Option<Launcher>) -> Result<Self> {
-        if let Some(path) = env::var_os(LIBRARY_VARIABLE).filter(|path| !path.is_empty()) {
-            return Self::load(path.into()).map_err(|cause| {
-                Error::Mpi(format!("{LIBRARY_VARIABLE} must name an MPI library, but {cause}"))
-            });
-        }
-        let (names, package) = candidates(launcher, |name| env::var_os(name).is_some());
-        // conda, pip and private builds keep the library near the launcher, and off the loader's path.
-        let parent = fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id()));
-        let prefix = parent.ok().and_then(|program| Some(program.parent()?.parent()?.to_owned()));
-        let nearby =
-            prefix.iter().flat_map(|at| names.iter().map(|name| at.join("lib").join(name)));
-        let mut causes = Vec::new();
-        for path in nearby.filter(|path| path.exists()).chain(names.iter().map(PathBuf::from)) {
-            match Self::load(path) {
-                Ok(library) => return Ok(library),
-                Err(cause) => causes.push(cause),
-            }
-        }
-        Err(Error::Mpi(format!(
-            "no MPI library could be loaded ({}): install {package}, or set {LIBRARY_VARIABLE} to \
-             the path of the launcher's library",
-            causes.join("; ")
-        )))
-    }
-
-    fn load(path: PathBuf) -> Result<Self, String> {
+    pub(super) fn load(path: PathBuf) -> Result<Self, String> {
         // SAFETY: loading runs the library's initialisers, which its user chose to trust. Open MPI's
         // plugins need its symbols to be global.
         let object = unsafe { SharedObject::open(Some(&path), RTLD_NOW | RTLD_GLOBAL) };
@@ -212,6 +193,7 @@ impl Library {
             family,
             name: short_name(&version),
             world: handle("ompi_mpi_comm_world", 0x4400_0000)?,
+            own: handle("ompi_mpi_comm_self", 0x4400_0001)?,
             byte: handle("ompi_mpi_byte", 0x4c00_010d)?,
             errors_return: handle("ompi_mpi_errors_return", 0x5400_0001)?,
             call,
@@ -221,6 +203,84 @@ impl Library {
             types,
             operators,
         })
+    }
+
+    /// Starts MPI, and returns the number of ranks and whether all threads may call it. A program
+    /// that started MPI itself also ends it, and keeps its error handler.
+    pub(super) fn start(&self, needs_threads: bool, at_exit: ExitHook) -> Result<(usize, bool)> {
+        let (call, mut was_started, mut level, mut size) = (&self.call, 0, 0, 0);
+        // SAFETY: MPI is initialised once, before the calls that need it, and takes null arguments.
+        unsafe {
+            self.check((call.initialized)(&mut was_started))?;
+            if was_started == 0 {
+                let wish = if needs_threads { THREAD_MULTIPLE } else { THREAD_SINGLE };
+                self.check((call.init_thread)(ptr::null_mut(), ptr::null_mut(), wish, &mut level))?;
+                self.check((call.comm_set_errhandler)(self.world, self.errors_return))?;
+                (call.on_exit)(at_exit, ptr::null_mut());
+            }
+            self.check((call.query_thread)(&mut level))?;
+            self.check((call.comm_size)(self.world, &mut size))?;
+        }
+        Ok((size as usize, level == THREAD_MULTIPLE))
+    }
+
+    /// Has `MPI_Finalize` call `hook` before it does anything else, whoever calls that.
+    pub(super) fn before_finalize(&self, hook: DeleteHook) -> Result<()> {
+        extern "C" fn never(
+            _: Handle,
+            _: c_int,
+            _: usize,
+            _: usize,
+            _: usize,
+            copy: &mut c_int,
+        ) -> c_int {
+            *copy = 0;
+            0
+        }
+        let mut key = 0;
+        // SAFETY: the hooks have the standard's prototypes, and read no pointer but the flag.
+        unsafe {
+            self.check((self.call.comm_create_keyval)(never, hook, &mut key, 0))?;
+            self.check((self.call.comm_set_attr)(self.own, key, 0))
+        }
+    }
+
+    /// Lets the library move whatever it has queued.
+    pub(super) fn advance(&self) {
+        // SAFETY: the communicator is valid, and a probe receives nothing.
+        unsafe { (self.call.iprobe)(0, 0, self.own, &mut 0, &mut [0; _]) };
+    }
+
+    /// Waits for all ranks to call this too, for as long as `pause` returns `true`.
+    pub(super) fn meet_all(&self, mut pause: impl FnMut() -> bool) -> bool {
+        let (mut request, mut have_met) = (0, 0);
+        // SAFETY: the world is valid, and the request is the barrier's.
+        unsafe {
+            let mut code = (self.call.ibarrier)(self.world, &mut request);
+            while have_met == 0 && code == 0 && pause() {
+                code = (self.call.test)(&mut request, &mut have_met, &mut [0; _]);
+            }
+        }
+        have_met != 0
+    }
+
+    pub(super) fn is_finalized(&self) -> bool {
+        let mut is_finalized = 0;
+        // SAFETY: it may be called at any time, from any thread.
+        unsafe { (self.call.finalized)(&mut is_finalized) };
+        is_finalized != 0
+    }
+
+    pub(super) fn finalize(&self) {
+        // SAFETY: it takes no arguments, and the library refuses any later call.
+        unsafe { (self.call.finalize)() };
+    }
+
+    /// Ends every rank of the job.
+    pub(super) fn abort_job(&self) -> ! {
+        // SAFETY: the world is valid, and nothing relies on MPI's state afterwards.
+        unsafe { (self.call.abort)(self.world, 1) };
+        std::process::abort()
     }
 
     #[inline]
@@ -248,24 +308,6 @@ impl Library {
     }
 }
 
-/// The libraries that may suit the launcher, the likeliest first, and the packages that have them.
-/// The order matters, because a library that cannot talk to the launcher may end the process.
-fn candidates(
-    launcher: Option<Launcher>,
-    is_set: impl Fn(&str) -> bool,
-) -> (Vec<&'static str>, &'static str) {
-    const OPEN_MPI: &[&str] = &["libmpi.so.40"];
-    const MPICH: &[&str] = &["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"];
-    let offers_pmi = ["PMI_RANK", "PMI_PORT"].into_iter().any(&is_set) && !is_set("PMIX_RANK");
-    match launcher {
-        Some(Launcher::OpenMpi) => (OPEN_MPI.to_vec(), "Open MPI"),
-        _ if offers_pmi || is_set("PALS_RANKID") => {
-            ([MPICH, OPEN_MPI].concat(), "MPICH or Open MPI")
-        }
-        _ => ([OPEN_MPI, MPICH].concat(), "Open MPI or MPICH"),
-    }
-}
-
 fn lacks(symbol: &str) -> String {
     format!("lacks {symbol}")
 }
@@ -281,26 +323,4 @@ fn text(write: impl FnOnce(*mut c_char, &mut c_int) -> c_int) -> String {
 fn short_name(version: &str) -> String {
     let start = version.split([',', '\n']).next().unwrap_or_default();
     start.split_whitespace().filter(|&word| word != "Version:").collect::<Vec<_>>().join(" ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_launcher_may_use_open_mpi_and_tries_its_own_family_first() {
-        for (launcher, variables, is_open_mpi_first) in [
-            (Some(Launcher::OpenMpi), "PMIX_RANK", true),
-            (Some(Launcher::Mpich), "PMI_RANK", false),
-            (Some(Launcher::Slurm), "PMI_RANK", false),
-            (Some(Launcher::Slurm), "PMIX_RANK", true),
-            (Some(Launcher::Cray), "PMI_RANK PALS_RANKID", false),
-            (None, "PMIX_RANK PALS_RANKID", false),
-            (None, "", true),
-        ] {
-            let (names, _) = candidates(launcher, |name| variables.split(' ').any(|it| it == name));
-            let place = names.iter().position(|&name| name == "libmpi.so.40").unwrap();
-            assert_eq!(place == 0, is_open_mpi_first, "{launcher:?} with {variables}");
-        }
-    }
 }

@@ -1,17 +1,15 @@
 //! Sends and receives straight from and into the caller's buffers, as a C program's would be.
-#![expect(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::ptr::NonNull;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use rankwise_schema::DType;
 
-use super::comm::Comm;
-use super::request::{Progress, SegmentedMessage, Tag};
+use super::comm::{Comm, Progress};
+use super::request::{SegmentedMessage, Tag};
 use crate::engine::{Direction, Link, Message, MessageId};
-use crate::loan::Loan;
+use crate::loan::{BytesMut, Lendable, Loan, lend};
 use crate::{Error, Result};
 
 /// How long an abort waits for the library to let go of borrowed buffers.
@@ -46,34 +44,30 @@ impl DirectLink {
     /// Gives each rank its slice of `sends`, and fills each of `receives` from its rank. Empty
     /// slices do not travel.
     pub(super) fn exchange(&self, sends: &[&[u8]], receives: &mut [&mut [u8]]) -> Result<()> {
-        let receives = receives.iter_mut().map(|bytes| NonNull::from(&mut **bytes)).enumerate();
-        let sends = sends.iter().map(|&bytes| NonNull::from(bytes)).enumerate();
-        let transfers = (receives.map(|transfer| (Direction::Receive, transfer)))
-            .chain(sends.map(|transfer| (Direction::Send, transfer)));
-        let mut ids = Vec::new();
-        for (direction, (peer, bytes)) in transfers.filter(|(_, (_, bytes))| !bytes.is_empty()) {
-            let message =
-                Message { direction, peer, tag: 0, dtype: DType::UInt8, bytes: bytes.len() };
-            // SAFETY: the slices are borrowed until each has finished or the link has failed.
-            ids.push(unsafe { self.post_with(message, bytes, Tag::Collective) }?);
-        }
-        ids.into_iter().try_for_each(|id| self.wait(id, Duration::MAX).map(drop))
+        let message = |direction, peer, bytes: &[u8]| Message {
+            direction,
+            peer,
+            tag: 0,
+            dtype: DType::UInt8,
+            bytes: bytes.len(),
+        };
+        let receives = receives.iter_mut().enumerate().map(|(peer, room)| {
+            (message(Direction::Receive, peer, room), Lendable::Destination(BytesMut::new(room)))
+        });
+        let sends = (sends.iter().enumerate())
+            .map(|(peer, bytes)| (message(Direction::Send, peer, bytes), Lendable::Source(bytes)));
+        lend(receives.chain(sends).filter(|(message, _)| message.bytes != 0), |loans| {
+            let ids = loans.map(|(message, loan)| self.post_with(message, &loan, Tag::Collective));
+            let ids = ids.collect::<Result<Vec<_>>>()?;
+            ids.into_iter().try_for_each(|id| self.wait(id, Duration::MAX).map(drop))
+        })
     }
 
-    /// # Safety
-    ///
-    /// The `bytes` must stay lent until the message has finished or the link has failed.
-    unsafe fn post_with(
-        &self,
-        message: Message,
-        bytes: NonNull<[u8]>,
-        tag: Tag,
-    ) -> Result<MessageId> {
+    fn post_with(&self, message: Message, loan: &Loan, tag: Tag) -> Result<MessageId> {
         let traffic = &mut *self.traffic();
         self.check()?;
-        let mut request = SegmentedMessage::new(&self.comm, message.direction);
-        // SAFETY: the caller lends the bytes until the request has finished or `fail` has returned.
-        let started = unsafe { request.start(&self.comm, bytes, Some(message.peer), tag) };
+        let mut request = SegmentedMessage::new(&self.comm);
+        let started = request.start(&self.comm, message.direction, loan, Some(message.peer), tag);
         traffic.last_id += 1;
         traffic.unfinished.insert(traffic.last_id, (request, message));
         started.map_err(|error| self.fail(traffic, error))?;
@@ -107,7 +101,7 @@ impl DirectLink {
         traffic.unfinished.values_mut().for_each(|(request, _)| request.cancel());
         while !traffic.unfinished.is_empty() {
             if start.elapsed() > SETTLING_TIME {
-                self.comm.runtime.abort_job();
+                self.comm.library().abort_job();
             }
             traffic.unfinished.retain(|_, (request, _)| {
                 // The group's first error is the one to report.
@@ -125,8 +119,7 @@ impl DirectLink {
 
 impl Link for DirectLink {
     fn post(&self, message: Message, loan: Loan) -> Result<MessageId> {
-        // SAFETY: the communicator keeps the loan open until the message has finished or failed.
-        unsafe { self.post_with(message, loan.address(), Tag::User(message.tag)) }
+        self.post_with(message, &loan, Tag::User(message.tag))
     }
 
     fn wait(&self, id: MessageId, max_wait: Duration) -> Result<bool> {
@@ -155,7 +148,7 @@ impl Link for DirectLink {
 }
 
 /// For a receive on `rank` that was matched with a send of another length or type.
-pub(crate) fn wrong_message(rank: usize, receive: &Message) -> Error {
+pub(super) fn wrong_message(rank: usize, receive: &Message) -> Error {
     let send = format!("send(another count or type, to {rank}, tag {})", receive.tag);
     Error::Mismatch { ranks: [receive.peer, rank], calls: [send, receive.to_string()] }
 }

@@ -1,22 +1,23 @@
-//! An MPI library, loaded at run time, and the engine that uses it alone. See `docs/mpi.md`.
+//! An MPI library, loaded at run time: as an engine of its own, and as the mixed engine's network.
+//!
+//! Only `library` and `comm` call it, so only they are `unsafe`. See `docs/mpi.md`.
 
 mod comm;
 mod library;
 mod link;
 mod native;
+mod network;
 mod request;
 mod runtime;
-mod staging;
+mod search;
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{bytes_of_mut, cast_slice_mut};
-pub(crate) use comm::Comm;
-pub(crate) use link::wrong_message;
+use comm::Comm;
 use native::Native;
-pub(crate) use request::{OwnedMessage, Progress, Tag, UNBROKEN_BYTES};
+use network::MpiNetwork;
 use runtime::Runtime;
-pub(crate) use staging::{Scratch, Staging, piece_limit};
 
 use crate::engine::Engine;
 use crate::mixed::{self, Layout};
@@ -34,7 +35,10 @@ pub(crate) fn join(place: Option<&Placement>, options: &Options) -> Result<Box<d
     match options.backend {
         Backend::Mpi => Ok(Box::new(Native::new(comm, layout, options))),
         _ if hosts == 1 => shm::join(token, comm.rank, comm.size, options),
-        Backend::Auto => mixed::join(comm, layout, token, options),
+        Backend::Auto => {
+            let rank = comm.rank;
+            mixed::join(MpiNetwork::over(comm)?, layout, rank, token, options)
+        }
         Backend::SharedMemory => Err(Error::Environment(format!(
             "shared memory needs all ranks on one host, but they are on {hosts}: leave the backend \
              at its default, which adds MPI between hosts"

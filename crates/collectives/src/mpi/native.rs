@@ -8,12 +8,13 @@ use rankwise_schema::{DType, ReduceOp};
 use super::comm::{Comm, Operator};
 use super::library::Family;
 use super::link::DirectLink;
-use super::staging::{Staging, piece_limit};
+use super::network::STEP_BYTES;
 use crate::algorithms::{partial, reduce};
 use crate::call::CallDescription;
 use crate::engine::{Engine, Link};
 use crate::mixed::Layout;
 use crate::rounds::{Inbox, Parts, Reduction, Rounds, Route};
+use crate::staging::{Staging, piece_limit};
 use crate::{Error, Options, Result, Token};
 
 pub(super) struct Native {
@@ -108,7 +109,7 @@ impl Rounds for Native {
     }
 
     fn piece_limit(&self, _: Route) -> usize {
-        piece_limit(&self.options, self.size())
+        piece_limit(&self.options, STEP_BYTES, self.size())
     }
 
     fn stage(&mut self, route: Route, piece_bytes: usize) -> (Inbox<'_>, &mut [u8]) {

@@ -1,5 +1,4 @@
 //! Starting MPI once per process, and ending it when the process exits.
-#![expect(unsafe_code)]
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -7,9 +6,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{OnceLock, PoisonError, RwLock};
 use std::time::{Duration, Instant};
-use std::{process, ptr, thread};
+use std::{process, thread};
 
-use super::library::{Family, LIBRARY_VARIABLE, Library, THREAD_MULTIPLE, THREAD_SINGLE};
+use super::library::{Family, Handle, Library};
+use super::search::{self, LIBRARY_VARIABLE};
 use crate::{Error, Placement, Result};
 
 /// How long a rank that ends badly waits for the others to end too. Once it has gone the launcher
@@ -19,6 +19,9 @@ const FAILED_EXIT_WAIT: Duration = Duration::from_secs(2);
 /// MPICH over UCX's TCP hangs in `MPI_Finalize` if a rank gets through it while another is still in
 /// its last call, and so answers before it has asked. A pause outside MPI lets all leave that call.
 const MPICH_PAUSE: Duration = Duration::from_millis(250);
+
+/// The longest that the library's queued bytes wait for a call that moves them.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(5);
 
 static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
 
@@ -55,24 +58,9 @@ impl Runtime {
     }
 
     fn start(place: Option<&Placement>, needs_threads: bool) -> Result<Self> {
-        let library = Library::find(place.map(|place| place.launcher))?;
-        let Library { ref call, world, .. } = library;
-        let (mut was_started, mut level, mut size) = (0, 0, 0);
-        // SAFETY: MPI is initialised once, before the calls that need it, and takes null arguments.
-        unsafe {
-            library.check((call.initialized)(&mut was_started))?;
-            // A program that started MPI itself also ends it, and keeps its error handler.
-            if was_started == 0 {
-                let wish = if needs_threads { THREAD_MULTIPLE } else { THREAD_SINGLE };
-                let (argc, argv) = (ptr::null_mut(), ptr::null_mut());
-                library.check((call.init_thread)(argc, argv, wish, &mut level))?;
-                library.check((call.comm_set_errhandler)(world, library.errors_return))?;
-                (call.on_exit)(at_exit, ptr::null_mut());
-            }
-            library.check((call.query_thread)(&mut level))?;
-            library.check((call.comm_size)(world, &mut size))?;
-        }
-        if let Some(place) = place.filter(|place| place.size != size as usize) {
+        let library = search::find(place.map(|place| place.launcher))?;
+        let (size, is_thread_safe) = library.start(needs_threads, at_exit)?;
+        if let Some(place) = place.filter(|place| place.size != size) {
             return Err(Error::Mpi(format!(
                 "{} started {} ranks, but {} ({}) sees {size}, so they do not belong together: use \
                  that library's mpirun, set {LIBRARY_VARIABLE} to the launcher's library, or give \
@@ -86,12 +74,32 @@ impl Runtime {
         STARTED_MPI.set(true);
         Ok(Self {
             library,
-            is_thread_safe: level == THREAD_MULTIPLE,
+            is_thread_safe,
             process: process::id(),
             has_ended: RwLock::new(false),
             has_failed: AtomicBool::new(false),
             spans_hosts: AtomicBool::new(false),
         })
+    }
+
+    /// Starts a thread that lets the library advance while no rank's thread calls it.
+    ///
+    /// A send can finish while its last bytes are still queued in the library, as when a socket is
+    /// full. If the rank then waits on shared memory, its peer would wait for those bytes, and two
+    /// hosts that do this to each other would wait for ever.
+    pub(super) fn keep_moving(&'static self) -> Result<()> {
+        static STARTED: OnceLock<Result<()>> = OnceLock::new();
+        let advance = || {
+            while self.if_usable(Library::advance).is_some() {
+                thread::sleep(PROGRESS_INTERVAL);
+            }
+        };
+        let start = || {
+            self.library.before_finalize(at_finalize)?;
+            let thread = thread::Builder::new().name("rankwise mpi".to_owned()).spawn(advance);
+            thread.map(drop).map_err(Error::system("start a thread for MPI"))
+        };
+        STARTED.get_or_init(start).clone()
     }
 
     /// Whether this thread may call the library.
@@ -120,17 +128,12 @@ impl Runtime {
     /// Whether a communicator can still be freed: this is the rank's own process, and no one has
     /// ended MPI behind our back.
     pub(super) fn is_running(&self) -> bool {
-        let mut is_finalized = 0;
-        // SAFETY: it may be called at any time, from any thread.
-        unsafe { (self.library.call.finalized)(&mut is_finalized) };
-        is_finalized == 0 && self.process == process::id()
+        !self.library.is_finalized() && self.process == process::id()
     }
 
-    /// Ends every rank of the job.
-    pub(super) fn abort_job(&self) -> ! {
-        // SAFETY: the world is valid, and nothing relies on MPI's state afterwards.
-        unsafe { (self.library.call.abort)(self.library.world, 1) };
-        process::abort()
+    /// Waits for the calls of other threads, and refuses later ones.
+    fn stop_calls(&self) {
+        *self.has_ended.write().unwrap_or_else(PoisonError::into_inner) = true;
     }
 
     /// `MPI_Finalize` waits for all ranks without limit. So it is called only once all are known to
@@ -140,26 +143,27 @@ impl Runtime {
         if status != 0 && !self.admits_thread() {
             return;
         }
-        let Library { ref call, world, family, .. } = self.library;
-        *self.has_ended.write().unwrap_or_else(PoisonError::into_inner) = true;
-        let is_failing = status != 0 || self.has_failed.load(Relaxed);
-        let (start, mut request, mut all_are_exiting) = (Instant::now(), 0, 0);
-        // SAFETY: MPI is running, and no other thread of ours calls it any more.
-        unsafe {
-            let mut code = (call.ibarrier)(world, &mut request);
-            while all_are_exiting == 0 {
-                if code != 0 || (is_failing && start.elapsed() > FAILED_EXIT_WAIT) {
-                    return;
-                }
-                thread::sleep(Duration::from_micros(200));
-                code = (call.test)(&mut request, &mut all_are_exiting, &mut [0; _]);
-            }
-            if family == Family::Mpich && self.spans_hosts.load(Relaxed) {
+        self.stop_calls();
+        let (is_failing, start) = (status != 0 || self.has_failed.load(Relaxed), Instant::now());
+        let all_are_exiting = self.library.meet_all(|| {
+            thread::sleep(Duration::from_micros(200));
+            !(is_failing && start.elapsed() > FAILED_EXIT_WAIT)
+        });
+        if all_are_exiting {
+            if self.library.family == Family::Mpich && self.spans_hosts.load(Relaxed) {
                 thread::sleep(MPICH_PAUSE);
             }
-            (call.finalize)();
+            self.library.finalize();
         }
     }
+}
+
+/// A program that started MPI itself may end it at any time.
+extern "C" fn at_finalize(_: Handle, _: c_int, _: usize, _: usize) -> c_int {
+    if let Some(Ok(runtime)) = RUNTIME.get() {
+        runtime.stop_calls();
+    }
+    0
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {

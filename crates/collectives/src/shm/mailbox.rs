@@ -172,6 +172,12 @@ impl Link for Mailbox {
         let _no_copy_in_progress = self.traffic();
         self.membership.fail(error)
     }
+
+    fn leave(&self, error: Error) -> bool {
+        let _no_copy_in_progress = self.traffic();
+        self.membership.fail_alone(error);
+        true
+    }
 }
 
 fn opened<T: Default>(

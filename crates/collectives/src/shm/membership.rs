@@ -81,6 +81,11 @@ impl Membership {
         self.fail(Error::Aborted { rank: self.rank, reason })
     }
 
+    /// Makes the group fail on this rank only.
+    pub(super) fn fail_alone(&self, error: Error) {
+        self.failure.get_or_init(|| error);
+    }
+
     /// Makes the group fail on all ranks, and returns its first error.
     #[cold]
     pub(super) fn fail(&self, error: Error) -> Error {

@@ -60,6 +60,25 @@ fn started_messages_progress_during_a_collective() {
 }
 
 #[test]
+fn a_rank_that_drops_its_group_finishes_its_sends_and_gives_up_its_receives() {
+    on_ranks([2], || {
+        let (world, lasting) = (join(&options()), join(&options()));
+        if world.rank() == 0 {
+            drop(world.start_recv(vec![0u32; LONG], 1, 0));
+            drop(world.start_send(vec![5u32; LONG], 1, 0));
+            drop(world);
+            lasting.barrier().unwrap();
+        } else {
+            lasting.barrier().unwrap();
+            assert_eq!(world.start_recv(vec![0u32; LONG], 0, 0).wait().unwrap(), [5; LONG]);
+            let outcome = world.barrier();
+            assert!(matches!(outcome, Err(Error::RankLost { rank: 0, .. })), "{outcome:?}");
+        }
+        lasting.barrier().unwrap();
+    });
+}
+
+#[test]
 fn tags_may_overtake_each_other_but_keep_their_own_order() {
     on_ranks([1, 3], || {
         for world in [join(&options()), join(&options().chunk_bytes(1))] {

@@ -8,7 +8,7 @@ use rankwise_testing::needs;
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::harness::{case, join, options, rank_command};
-use crate::mpi_jobs::{Mpi, run, run_to_success};
+use crate::mpi_jobs::{Mpi, run, run_to_success, shared_object};
 
 const BOTH: [Mpi; 2] = [Mpi::OpenMpi, Mpi::Mpich];
 
@@ -192,6 +192,33 @@ fn a_rank_that_fails_does_not_wait_for_peers_that_wait_for_it() {
         return world.barrier().unwrap();
     }
     run_to_failure(&mut Mpi::OpenMpi.job(&[2], ""), 1);
+}
+
+#[needs(openmpi, network_namespaces)]
+#[test]
+fn bytes_that_mpi_has_queued_move_while_their_rank_waits_on_shared_memory() {
+    if case().is_none() {
+        let mut job = Mpi::OpenMpi.job(&[2, 1, 2], "");
+        return run_to_success(job.env("LD_PRELOAD", shared_object("full_sockets")));
+    }
+    let world = join(&options());
+    let (rank, host) = (world.rank(), world.hosts()[world.rank()]);
+    let neighbours = world.split(Some(host as u32), 0).unwrap().unwrap();
+    // Long enough for Open MPI to follow the data with a message of its own.
+    let (own, mut all) = (vec![rank as u8; 80_000], vec![0u8; 5 * 80_000]);
+    for _ in 0..5 {
+        world.all_gather(&own, &mut all).unwrap();
+        assert!(all.chunks(own.len()).enumerate().all(|(rank, part)| part[79_999] == rank as u8));
+    }
+    // Ranks 0 and 4 send, and then wait in another group for the neighbours that receive.
+    match rank {
+        0 => world.send(&own, 3, 0).unwrap(),
+        4 => world.send(&own, 1, 0).unwrap(),
+        1 => world.recv(&mut all[..own.len()], 4, 0).unwrap(),
+        3 => world.recv(&mut all[..own.len()], 0, 0).unwrap(),
+        _ => {}
+    }
+    neighbours.barrier().unwrap();
 }
 
 /// On hosts of ranks 0 and 1, and of ranks 2 and 3.

@@ -68,9 +68,12 @@ fn succeeds(command: &mut Command) -> bool {
     command.output().is_ok_and(|output| output.status.success())
 }
 
-static YIELDING_UCX: LazyLock<PathBuf> = LazyLock::new(|| {
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/collectives/yielding_ucx.c");
-    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("yielding_ucx.so");
-    assert!(succeeds(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library)));
+static YIELDING_UCX: LazyLock<PathBuf> = LazyLock::new(|| shared_object("yielding_ucx"));
+
+/// Builds one of the C files beside this one, for `LD_PRELOAD`.
+pub(crate) fn shared_object(name: &str) -> PathBuf {
+    let source = format!("{}/tests/collectives/{name}.c", env!("CARGO_MANIFEST_DIR"));
+    let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.so"));
+    assert!(succeeds(Command::new("cc").args(["-shared", "-fPIC", &source, "-o"]).arg(&library)));
     library
-});
+}

@@ -1,4 +1,4 @@
-//! Joining the ranks on this host, and calling them. Every call releases the GIL.
+//! Joining a group, and making its calls. Every call releases the GIL.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,8 @@ use rankwise_collectives::{self as collectives, AdasumMode, Options, ReduceOp, T
 
 use super::failure::{exception, signal_raised};
 use super::memory::{RawTensor, borrowed, owned};
-use super::request::PendingTransfer;
+use super::network::NetworkRequests;
+use super::request::{PendingTransfer, Transfers};
 
 fn before_joining<T>(result: collectives::Result<T>) -> PyResult<T> {
     result.map_err(|error| exception(error, &[]))
@@ -39,6 +40,7 @@ impl HostProbe {
 pub(super) struct Communicator {
     group: collectives::Communicator,
     global_ranks: Arc<[usize]>,
+    transfers: Transfers,
 }
 
 impl Communicator {
@@ -53,20 +55,38 @@ impl Communicator {
 
 #[pymethods]
 impl Communicator {
+    /// A group `across` hosts has each rank's host, and a network.
     #[new]
+    #[pyo3(signature = (token, rank, global_ranks, timeout, across=None))]
     fn join(
         py: Python<'_>,
         token: &str,
         rank: usize,
         global_ranks: Vec<usize>,
         timeout: Duration,
+        across: Option<(Vec<usize>, Py<NetworkRequests>)>,
     ) -> PyResult<Self> {
         let (token, size) = (before_joining(token.parse())?, global_ranks.len());
         let options = Options::new().timeout(timeout).interrupt(signal_raised);
-        let group = py
-            .detach(|| collectives::Communicator::join(token, rank, size, &options))
-            .map_err(|error| exception(error, &global_ranks))?;
-        Ok(Self { group, global_ranks: global_ranks.into() })
+        let joined = py.detach(|| match &across {
+            Some((hosts, network)) => {
+                let network = Box::new(network.get().clone());
+                collectives::Communicator::join_hosts(token, rank, hosts, network, &options)
+            }
+            None => collectives::Communicator::join(token, rank, size, &options),
+        });
+        let group = joined.map_err(|error| exception(error, &global_ranks))?;
+        Ok(Self { group, global_ranks: global_ranks.into(), transfers: Transfers::default() })
+    }
+
+    /// Fails the unfinished transfers, so that none keeps the group alive.
+    fn leave(&self, py: Python<'_>) {
+        py.detach(|| {
+            // Those that have already succeeded must not fail.
+            self.transfers.settle();
+            self.group.leave();
+            self.transfers.settle();
+        });
     }
 
     fn set_timeout(&self, py: Python<'_>, timeout: Duration) {
@@ -185,7 +205,7 @@ impl Communicator {
     ) -> PyResult<PendingTransfer> {
         let data = owned(data, owner)?;
         let transfer = py.detach(|| self.group.start_send(data, to, tag));
-        Ok(PendingTransfer::new(transfer, Arc::clone(&self.global_ranks)))
+        Ok(self.transfers.add(transfer, Arc::clone(&self.global_ranks)))
     }
 
     fn start_recv(
@@ -198,6 +218,6 @@ impl Communicator {
     ) -> PyResult<PendingTransfer> {
         let data = owned(data, owner)?;
         let transfer = py.detach(|| self.group.start_recv(data, from, tag));
-        Ok(PendingTransfer::new(transfer, Arc::clone(&self.global_ranks)))
+        Ok(self.transfers.add(transfer, Arc::clone(&self.global_ranks)))
     }
 }

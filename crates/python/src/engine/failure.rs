@@ -19,21 +19,14 @@ pub(super) fn signal_raised() -> bool {
     raised.map(|exception| RAISED_BY_SIGNAL.set(Some(exception))).is_some()
 }
 
-/// The exception for `error`. The engine numbers ranks within one group on one host, which users
-/// never see, so each becomes its entry in `global_ranks`.
-pub(super) fn exception(mut error: Error, global_ranks: &[usize]) -> PyErr {
+/// The exception for `error`. The engine numbers ranks within one group, which users never see, so
+/// each becomes its entry in `global_ranks`.
+pub(super) fn exception(error: Error, global_ranks: &[usize]) -> PyErr {
     if let Some(exception) = RAISED_BY_SIGNAL.take() {
         return exception;
     }
-    let named = match &mut error {
-        Error::InvalidArgument(message) => return PyValueError::new_err(message.clone()),
-        Error::Mismatch { ranks, .. } => &mut ranks[..],
-        Error::Timeout { ranks, .. } => &mut ranks[..],
-        Error::RankLost { rank, .. } | Error::Aborted { rank, .. } => std::slice::from_mut(rank),
-        _ => &mut [],
-    };
-    for rank in named {
-        *rank = global_ranks.get(*rank).copied().unwrap_or(*rank);
+    match error.renumbered(|rank| global_ranks.get(rank).copied().unwrap_or(rank)) {
+        Error::InvalidArgument(message) => PyValueError::new_err(message),
+        error => GroupError::new_err(error.to_string()),
     }
-    GroupError::new_err(error.to_string())
 }

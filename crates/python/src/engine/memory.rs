@@ -1,6 +1,6 @@
 //! A tensor's memory, lent by address.
 //!
-//! Rust cannot check an address. The one caller, `rankwise._backend.shared_memory`, promises that
+//! Rust cannot check an address. The one caller, `rankwise._backend.transport`, promises that
 //! it is that of a contiguous CPU tensor which it keeps alive for the whole call, and that a call's
 //! input does not overlap its output. As with any backend, users must leave a tensor alone while a
 //! call on it is in flight.

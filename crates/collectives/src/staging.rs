@@ -5,12 +5,10 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use crate::Options;
 use crate::rounds::{Inbox, Route};
 
-/// The bytes that a rank receives in one round: enough to hide a network's latency.
-const ROUND_BYTES: usize = 2 << 20;
-
-/// As [`Rounds::piece_limit`](crate::rounds::Rounds::piece_limit).
-pub(crate) fn piece_limit(options: &Options, ranks: usize) -> usize {
-    let bytes = options.chunk_bytes.unwrap_or(ROUND_BYTES).min(ROUND_BYTES);
+/// As [`Rounds::piece_limit`](crate::rounds::Rounds::piece_limit), where a rank should receive
+/// `round_bytes` in one round.
+pub(crate) fn piece_limit(options: &Options, round_bytes: usize, ranks: usize) -> usize {
+    let bytes = options.chunk_bytes.unwrap_or(round_bytes).min(round_bytes);
     (bytes / ranks / 64).max(1) * 64
 }
 
