@@ -18,6 +18,7 @@ pub(super) fn first_host(
         Launcher::OpenMpi => "OMPI_COMM_WORLD_LOCAL_SIZE",
         Launcher::Mpich => "MPI_LOCALNRANKS",
         Launcher::Slurm => "SLURM_STEP_TASKS_PER_NODE",
+        Launcher::Cray => "PMI_LOCAL_SIZE",
         _ => "LOCAL_WORLD_SIZE",
     });
     // With its PMI-2 plugin, srun passes for MPICH's launcher.
