@@ -55,7 +55,7 @@ def main() -> None:
         dist.all_reduce(output.detach(), group=mesh.get_group("tp"))
         optimizer.zero_grad()
         output.square().mean().backward()
-        dist.all_reduce(model.weight.grad, group=mesh.get_group("dp"))
+        dist.all_reduce(model.weight.grad, group=mesh.get_group("dp"))  # type: ignore[arg-type]
         optimizer.step()
     dist.destroy_process_group()
 
