@@ -11,8 +11,8 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from jobs import ENVIRONMENT, ROOT, run_to_end, torchrun
-from rankwise._bench import Block, Connection, RankCall, calls, kernels
+from jobs import ENVIRONMENT, run_to_end, torchrun
+from rankwise._bench import Block, Connection, RankCall, calls, kernels, packed
 
 COMMAND = [sys.executable, "-m", "rankwise"]
 BRIEFLY = ["--backend", "gloo", "--n", "2", "--w", "1", "--json"]
@@ -28,31 +28,57 @@ def checked_rows(command):
 
 def test_every_collective_is_measured_and_right():
     names = (
-        "all_reduce,reduce,broadcast,all_gather,all_gather_base,gather,scatter,reduce_scatter,"
-        "reduce_scatter_base,reduce_scatter_v,all_to_all,all_to_allv,all_to_all_single,incast,"
-        "multicast,sendrecv,all_gather_object,broadcast_object_list"
+        "all_reduce,reduce,broadcast,all_gather,all_gather_base,all_gather_v,gather,scatter,"
+        "reduce_scatter,reduce_scatter_base,reduce_scatter_v,all_to_all,all_to_allv,"
+        "all_to_all_single,incast,multicast,sendrecv,all_gather_object,broadcast_object_list"
     )
-    sweep = ["--collective", names, "--data-type", "bfloat16,uint64", "--op", "sum,max"]
-    rows = checked_rows([*COMMAND, "bench", "--np", "3", *sweep, "--ss", "3k", *BRIEFLY])
+    sweep = ["--collective", names, "-d", "bfloat16,uint64,f8e4m3,bool", "-o", "sum,max,mulsum"]
+    rows = checked_rows([*COMMAND, "bench", "--np", "3", *sweep, "--ss", "3k", "-u", "1", *BRIEFLY])
     assert {row["collective"] for row in rows} == set(names.split(","))
 
 
 def test_overlapping_calls_and_adasum_under_torchrun():
-    sweep = ["--op", "avg,adasum", "--pair", "1", "--collective-pair", "broadcast", "--ss", "1k"]
+    sweep = ["--op", "avg,adasum", "--pair", "1", "--collective-pair", "hypercube", "--ss", "1k"]
     rows = checked_rows([*torchrun(2), "-m", "--", "rankwise", "bench", *sweep, *BRIEFLY])
     assert [(row["op"], row["ranks"]) for row in rows] == [("avg", 2), ("adasum", 2)]
 
 
-def test_replaying_a_recorded_job():
-    job = [ROOT / "examples/balanced", "--np", "2", "--passes", "1", "--first", "10"]
-    rows = checked_rows([*COMMAND, "replay", *job, "--backend", "gloo", "--json"])
-    assert "all_reduce" in {row["collective"] for row in rows}
+def test_quantised_calls_time_their_stages():
+    sweep = ["--collective", "all_reduce,reduce,all_to_allv", "--bitwidth", "4", "--ss", "4,9k"]
+    results = run_to_end([*COMMAND, "bench", "--np", "2", *sweep, *BRIEFLY])
+    for row in json.loads(results)["rows"]:
+        assert row["wrong"] == 0
+        if row["bytes"] > 4:
+            assert 0.01 < row["quantised"]["relative_error"] < 0.2
+            assert min(row["quantised"]["quantise_us"], row["quantised"]["restore_us"]) > 0
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8, 16])
+@pytest.mark.parametrize("count", [1, 7, 256, 1000])
+def test_a_quantised_element_is_within_half_a_level(bits, count):
+    values = torch.rand(count, generator=torch.Generator().manual_seed(count))
+    packing = packed.Quantised(bits, values.device)
+    data = packing.pack(values)
+    assert len(data) == packing.length(count) <= (count + 24) * bits // 8 + 32
+    assert (packing.unpack(data, count) - values).abs().max() <= 0.5 / (2**bits - 1) + 1e-6
+
+
+def test_replaying_uneven_gathers_and_scatters(tmp_path):
+    names = ["all_gather", "gather", "scatter"]
+    call = {"group": 0, "dtype": "int32", "elements": 9, "counts": [2, 7], "root": 1}
+    uneven = [call | {"collective": name} for name in names]
+    path = tmp_path / "schedule.json"
+    path.write_text(json.dumps({"schema": 1, "ranks": 2, "groups": [[0, 1]], "calls": uneven}))
+    rows = checked_rows(
+        [*COMMAND, "replay", path, "-n", "1", "--gaps", "--backend", "gloo", "--json"]
+    )
+    assert [row["collective"] for row in rows] == names
 
 
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["--backend", "gloo", "--bitwidth", "8"], 2, "gloo cannot quantise"),
+        (["--backend", "gloo", "-d", "int16"], 2, "gloo cannot reduce int16"),
         (["--backend", "nccl"], 1, "no GPU"),
         (["--backend", "glue"], 1, "has no backend called glue; it has gloo"),
     ],
@@ -87,50 +113,69 @@ def test_dlrm_with_a_rank_that_holds_no_table():
 
 
 TRACED_JOB = """
-import os, sys, torch, torch.distributed as dist
-dist.init_process_group("gloo", f"file://{sys.argv[1]}/store", rank=int(sys.argv[2]), world_size=2)
-rank, data = dist.get_rank(), torch.ones(6)
-observer = torch.profiler.ExecutionTraceObserver()
-observer.register_callback(f"{sys.argv[1]}/rank-{rank}.json")
-observer.start()
-dist.all_reduce(data, async_op=True).wait()
-dist.broadcast(data.long(), 1)
-dist.all_gather([data.clone(), data.clone()], data)
-dist.all_to_all_single(torch.ones(2 + 2 * rank, 2), torch.ones(3, 2), [1 + rank] * 2, [1, 2])
-dist.scatter(data, [data.clone(), data.clone()] if rank else None, 1)
-dist.send(data, 0) if rank else dist.recv(data, 1)
-dist.barrier()
-observer.stop()
-observer.unregister_callback()
-dist.destroy_process_group()
+import sys, torch, torch.distributed as dist
+from torch.distributed._functional_collectives import all_reduce
+def job(rank):
+    dist.init_process_group("gloo", f"file://{sys.argv[1]}/store", rank=rank, world_size=4)
+    row = [dist.new_group(ranks) for ranks in ([0, 1], [2, 3])][rank // 2]
+    column = [dist.new_group(ranks) for ranks in ([0, 2], [1, 3])][rank % 2]
+    data = torch.ones(6)
+    observer = torch.profiler.ExecutionTraceObserver()
+    observer.register_callback(f"{sys.argv[1]}/rank-{rank}.json")
+    observer.start()
+    dist.all_reduce(data, async_op=True).wait()
+    dist.broadcast(data.long(), 3)
+    dist.all_gather([data.clone() for _ in range(4)], data)
+    all_reduce(torch.ones(7), "sum", column).wait()
+    if rank < 2:
+        sizes = [1 + rank] * 2, [1, 2]
+        dist.all_to_all_single(torch.ones(2 + 2 * rank, 2), torch.ones(3, 2), *sizes, row)
+        dist.scatter(data, [data.clone(), data.clone()] if rank else None, 1, row)
+    if rank % 2:
+        dist.send(data, 1, column) if rank == 3 else dist.recv(data, 3, column)
+    dist.barrier()
+    observer.stop()
+    observer.unregister_callback()
+    dist.destroy_process_group()
+torch.multiprocessing.start_processes(job, nprocs=4, start_method="fork")
 """
 
 
-def test_the_execution_traces_of_a_gloo_job(tmp_path):
-    job = [sys.executable, "-c", TRACED_JOB, tmp_path]
-    ranks = [subprocess.Popen([*job, rank], env=os.environ | ENVIRONMENT) for rank in "01"]
-    assert [rank.wait() for rank in ranks] == [0, 0]
+def test_the_execution_traces_of_a_gloo_job_with_groups(tmp_path):
+    run_to_end([sys.executable, "-c", TRACED_JOB, tmp_path])
     schedule = json.loads(run_to_end([*COMMAND, "replay", tmp_path, "--list", "--json"]))
-    found = schedule["calls"]
-    assert [(call["collective"], call["elements"], call.get("root")) for call in found] == [
-        ("all_reduce", 6, None),
-        ("broadcast", 6, 1),
-        ("all_gather", 12, None),
-        ("all_to_all", 6, None),
-        ("scatter", 12, 1),
-        ("send", 6, 1),
-        ("barrier", 0, None),
+    found = [
+        (call["collective"], call["elements"], schedule["groups"][call["group"]], call.get("root"))
+        for call in schedule["calls"]
     ]
-    assert (found[1]["dtype"], found[3]["splits"]) == ("int64", [[2, 4], [2, 4]])
-    assert schedule["groups"][found[5]["group"]] == [0, 1]
-    assert found[5]["peer"] == 0
+    world = [0, 1, 2, 3]
+    assert found[:3] + sorted(found[3:5]) + found[5:] == [
+        ("all_reduce", 6, world, None),
+        ("broadcast", 6, world, 3),
+        ("all_gather", 24, world, None),
+        ("all_reduce", 7, [0, 2], None),
+        ("all_reduce", 7, [1, 3], None),
+        ("all_to_all", 6, [0, 1], None),
+        ("scatter", 12, [0, 1], 1),
+        ("send", 6, [1, 3], 1),
+        ("barrier", 0, world, None),
+    ]
+    assert (schedule["calls"][1]["dtype"], schedule["calls"][5]["splits"]) == (
+        "int64",
+        [[2, 4]] * 2,
+    )
+    # Nothing in the traces shows that the first call and the last were not made in pairs.
+    assert "fit several groups, of which the largest was taken: 2 " in schedule["notes"][-1]
 
 
 @pytest.mark.parametrize("name", ["gemm", "emb_lookup", "add", "sub", "add_num", "sub_num", "copy"])
 def test_kernels_have_the_sizes_asked_for(name):
-    kernel = kernels.prepare(name, torch.bfloat16, [2, 3, 4], [2, 9, 5, 3, 7], torch.device("cpu"))
-    shapes = {"gemm": (2, 4), "emb_lookup": (2 * 3, 5)}
-    assert (kernel().shape, kernel().dtype) == (shapes.get(name, (2, 3)), torch.bfloat16)
+    lookup = [3, 2, 9, 5, 3, 7]
+    output = kernels.prepare(name, torch.bfloat16, [2, 3, 4], lookup, False, torch.device("cpu"))()
+    shapes = {"gemm": [(2, 4)], "emb_lookup": [(2 * 3, 5), (1 * 3, 5)]}
+    launches = output if isinstance(output, list) else [output]
+    assert [launch.shape for launch in launches] == shapes.get(name, [(2, 3)])
+    assert launches[0].dtype == torch.bfloat16
 
 
 def rank_call(operation, **fields):
@@ -166,12 +211,21 @@ def test_nccl_gets_flat_tensors_where_chunks_are_equal(gpu, operation):
     def takes_list(backend, counts):
         call = rank_call(operation, output=1, counts=counts)
         buffers = [torch.zeros(32, dtype=torch.uint8) for _ in range(2)]
-        prepared = calls.prepare(call, backend, None, [0, 1], buffers, lambda view: view)
+        prepared = calls.prepare(call, backend, None, [0, 1], buffers, lambda view: view, None)
         return any(isinstance(argument, list) for argument in prepared.args)
 
     assert not takes_list("nccl", [2, 2])
     assert takes_list("nccl", [1, 3])
     assert takes_list("gloo", [2, 2])
+
+
+def test_nccl_multiplies_and_reduces_8_bit_floats_itself(gpu):
+    def arguments(**fields):
+        call, buffers = rank_call("all_reduce", count=2, **fields), [torch.zeros(8).byte()]
+        return calls.prepare(call, "nccl", None, [1, 0], buffers, lambda view: view, None).args
+
+    assert arguments(op="mulsum")[1].__getstate__()[1] == 2.0
+    assert arguments(dtype="float8_e5m2")[0].dtype == torch.float8_e5m2
 
 
 def test_a_graph_is_captured_once_and_its_launches_share_the_time(gpu):

@@ -51,6 +51,6 @@ pub use pipeline::{Progress, analyze, analyze_sources, analyze_with, digest_file
 pub use profile::{Profile, Step, StepSource};
 pub use rank::RankReport;
 pub use report::{Report, Run, Skipped};
-pub use runs::{Source, Sources};
+pub use runs::{Source, Sources, rank_in_path};
 pub use vocabulary::{DeviceRole, HostRole, Library, Parallelism, SampledLine};
 pub use warning::{Warning, WarningCode};

@@ -55,6 +55,11 @@ pub trait Backend {
     fn issuing_time(&self) -> Option<Duration> {
         None
     }
+
+    /// The memory in use on the GPU that holds the buffers, if one does.
+    fn gpu_bytes_in_use(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// A backend's account of itself.
@@ -116,7 +121,7 @@ pub struct Block<'a> {
     pub trace: Option<&'a str>,
 }
 
-/// One call as this rank makes it. It uses the start of each buffer.
+/// One call as this rank makes it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RankCall {
     /// What it does.
@@ -129,6 +134,8 @@ pub struct RankCall {
     pub input: Buffer,
     /// What it writes.
     pub output: Buffer,
+    /// The elements that it leaves unused at the start of each buffer, to misalign its data.
+    pub offset: usize,
     /// Bits per element on the wire, for a quantised reduce, all-reduce or all-to-all.
     pub bits: Option<u32>,
     /// Pass a list of tensors, one per member, where the backend has both that and a flat form.
@@ -149,6 +156,9 @@ pub enum Operation {
     Broadcast { count: usize, root: usize },
     /// Every output is all inputs, joined.
     AllGather { counts: Vec<usize> },
+    /// An all-gather of equal chunks, made of messages. In round `k`, each member swaps all that it
+    /// has with the member whose number differs in bit `k`.
+    Hypercube { counts: Vec<usize> },
     /// The root's output is all inputs, joined.
     Gather { counts: Vec<usize>, root: usize },
     /// Each output is a chunk of the root's input.
@@ -165,7 +175,34 @@ pub enum Operation {
     Messages { count: usize, to: Vec<usize>, from: Vec<usize>, window: usize },
 }
 
+impl RankCall {
+    pub(crate) fn offset_bytes(&self) -> usize {
+        self.offset * self.dtype.size()
+    }
+
+    /// Whether it is a reduction that few libraries have, and that is then built from other calls
+    /// with the help of a copy of the input.
+    pub(crate) fn is_composed_reduction(&self) -> bool {
+        self.operation.op().is_some_and(|op| op == ReduceOp::MulSum || self.dtype.is_float8())
+    }
+}
+
+/// What a member multiplies its input by before an operator is applied.
+pub(crate) fn factor(op: ReduceOp, member: usize) -> usize {
+    if op == ReduceOp::MulSum { 1 + member % 2 } else { 1 }
+}
+
 impl Operation {
+    /// The operator, if this reduces.
+    pub(crate) fn op(&self) -> Option<ReduceOp> {
+        match *self {
+            Self::AllReduce { op, .. }
+            | Self::Reduce { op, .. }
+            | Self::ReduceScatter { op, .. } => Some(op),
+            _ => None,
+        }
+    }
+
     /// The elements that this member reads from its input and writes to its output.
     pub fn lengths(&self, member: usize) -> (usize, usize) {
         let total = |counts: &[usize]| counts.iter().sum::<usize>();
@@ -173,7 +210,9 @@ impl Operation {
         match self {
             Self::AllReduce { count, .. } | Self::Broadcast { count, .. } => (*count, *count),
             Self::Reduce { count, root, .. } => (*count, only_at(*root, *count)),
-            Self::AllGather { counts } => (counts[member], total(counts)),
+            Self::AllGather { counts } | Self::Hypercube { counts } => {
+                (counts[member], total(counts))
+            }
             Self::Gather { counts, root } => (counts[member], only_at(*root, total(counts))),
             Self::Scatter { counts, root } => (only_at(*root, total(counts)), counts[member]),
             Self::ReduceScatter { counts, .. } => (total(counts), counts[member]),

@@ -24,6 +24,10 @@ pub struct Kernel {
     pub dtype: DType,
     /// The embedding tables on each rank.
     pub tables: usize,
+    /// How many of them one launch looks up.
+    pub tables_per_launch: usize,
+    /// Have Triton multiply the matrices, rather than the device's own library.
+    pub uses_triton: bool,
     /// The rows of each table.
     pub rows: usize,
     /// The length of a row.
@@ -87,7 +91,7 @@ impl Kernel {
 
     pub(crate) fn validate(&self) -> Result<()> {
         let counts = [self.tables, self.rows, self.width, self.batch, self.bag, self.count];
-        if self.dims.contains(&0) || counts.contains(&0) {
+        if self.dims.contains(&0) || counts.contains(&0) || self.tables_per_launch == 0 {
             refuse!("a compute kernel's sizes and --num-compute must be at least 1");
         }
         Ok(())
@@ -96,9 +100,16 @@ impl Kernel {
     fn shape(&self) -> String {
         let Self { dims: [m, n, p], dtype, tables, rows, width, batch, bag, .. } = self;
         match self.kind {
-            KernelKind::Gemm => format!("{m}×{n} by {n}×{p} {dtype}"),
+            KernelKind::Gemm => {
+                let how = if self.uses_triton { " in Triton" } else { "" };
+                format!("{m}×{n} by {n}×{p} {dtype}{how}")
+            }
             KernelKind::EmbLookup => {
-                format!("{batch} bags of {bag} in {tables} tables of {rows}×{width} {dtype}")
+                let how = match self.tables_per_launch {
+                    some if some < *tables => format!(", {some} at a time"),
+                    _ => String::new(),
+                };
+                format!("{batch} bags of {bag} in {tables} tables of {rows}×{width} {dtype}{how}")
             }
             _ => format!("{m}×{n} {dtype}"),
         }

@@ -1,14 +1,16 @@
 //! The traffic of a recommendation model whose embedding tables are sharded over the ranks, as
 //! PARAM's `dlrm.py` makes it.
 
-use rankwise_schema::{BenchRow, Collective, DType, ReduceOp, Timing};
+use rankwise_schema::{BenchRow, Collective, DType, GroupFigures, ReduceOp, Timing};
+use serde_json::{Value, json};
 
 use crate::check::{Verdict, mix};
 use crate::error::{Result, refuse};
+use crate::groups::Groups;
 use crate::pattern::{GroupPlace, Lane, Pattern, Shape, Task};
 use crate::session::{Needs, Session, microseconds};
 use crate::statistics::{RankTimes, Sorted};
-use crate::{Backend, Block, Event, GroupId, Operation};
+use crate::{Backend, Block, Event, GroupId, Grouping, Operation};
 
 /// PARAM's names for the phases of a batch, in order.
 const PHASES: [(&str, Collective); 6] = [
@@ -54,6 +56,10 @@ pub struct Dlrm {
     pub barriers: bool,
     /// Check the calls of one batch.
     pub check: bool,
+    /// Each group of ranks runs a model of its own.
+    pub grouping: Grouping,
+    /// What the reader of the results should know about these settings.
+    pub notes: Vec<String>,
 }
 
 /// How the dense features and the embeddings become the top MLP's input.
@@ -73,6 +79,7 @@ type Batch = [Vec<Pattern>; PHASES.len()];
 impl Dlrm {
     /// Refuses a model that cannot be run on so many ranks.
     pub fn validate(&self, ranks: usize) -> Result<()> {
+        Groups::new(&self.grouping, ranks)?;
         let widths = || self.bottom.iter().chain(&self.top);
         let mut sizes =
             widths().chain(&self.tables).chain([&self.width, &self.batch, &self.indices]);
@@ -81,7 +88,7 @@ impl Dlrm {
         }
         if self.batches <= self.warmup || self.batches > MOST_BATCHES {
             refuse!(
-                "--num-batches counts the {} of --warmup-batches, so it must be more than that, \
+                "--num-batches includes the {} of --warmup-batches, so it must be more than that, \
                  and at most {MOST_BATCHES}",
                 self.warmup
             );
@@ -96,76 +103,98 @@ impl Dlrm {
         Ok(())
     }
 
-    /// Measures. Every rank calls this with the same model.
-    pub fn run(&self, backend: &mut dyn Backend, report: &mut dyn FnMut(Event)) -> Result<()> {
-        let mut session = Session::open(backend, &format!("{self:?}"))?;
-        let (rank, ranks) = (session.rank, session.ranks);
-        self.validate(ranks)?;
-        let most = self.indices_by_owner(ranks, |rows| self.batch * self.indices.min(rows));
+    /// Measures. Every rank calls this with the same model. If there is a `list`, it is given each
+    /// of this rank's calls as an entry of PARAM's basic format.
+    pub fn run(
+        &self,
+        backend: &mut dyn Backend,
+        mut list: Option<&mut dyn FnMut(Value)>,
+        report: &mut dyn FnMut(Event),
+    ) -> Result<()> {
+        let mut session = Session::open(
+            backend,
+            &format!("{:?}", Self { grouping: self.grouping.without_list(), ..self.clone() }),
+        )?;
+        self.validate(session.ranks)?;
+        let groups = Groups::new(&self.grouping.pooled(&mut session)?, session.ranks)?;
+        let (place, members) = groups.find(session.rank);
+        let most = self.indices_by_owner(members.len(), |rows| self.batch * self.indices.min(rows));
         let mut needs = Needs::default();
-        for pattern in self.batch(&most.repeat(ranks), ranks).iter().flatten() {
-            session.require(&mut needs, &task(pattern, rank));
+        for pattern in self.batch(&most.repeat(members.len()), members.len()).iter().flatten() {
+            session.require(&mut needs, &task(pattern, place));
         }
-        let buffer_bytes = needs.buffer_bytes;
-        session.start(needs, &[])?;
-        let mut notes = Vec::new();
-        if let idle @ 1.. = ranks.saturating_sub(self.tables.len()) {
+        let buffer_bytes = needs.buffer_bytes.clone();
+        session.start(needs, groups.to_create())?;
+        let mut notes = self.notes.clone();
+        notes.extend(groups.note(&self.grouping));
+        if let idle @ 1.. = groups.sizes()[0].saturating_sub(self.tables.len()) {
             notes.push(format!("there are fewer tables than ranks, so {idle} of them hold none"));
         }
         let timing = if self.barriers { Timing::AfterBarrier } else { Timing::BackToBack };
-        let results = session.blank_results(timing, notes);
+        let mut results = session.blank_results(timing, notes);
+        results.groups = groups.to_create().to_vec();
         report(Event::Started { results, steps: self.batches });
 
-        let mut verdicts = [Verdict::default(); PHASES.len()];
+        let mut phases: [Measured; PHASES.len()] = Default::default();
         if self.check {
-            for (patterns, verdict) in self.draw(&mut session, 0)?.iter().zip(&mut verdicts) {
+            for (patterns, phase) in self.draw(&mut session, &groups, 0)?.iter().zip(&mut phases) {
                 for (round, pattern) in patterns.iter().enumerate() {
-                    session.check(&[task(pattern, rank)], round, verdict)?;
+                    session.check(&[task(pattern, place)], round, &mut phase.verdict)?;
                 }
             }
         }
-        session.clear(buffer_bytes)?;
-        let mut times_us: [Vec<f64>; PHASES.len()] = Default::default();
-        let mut bytes = [0_u128; PHASES.len()];
+        session.clear(&buffer_bytes)?;
         for number in 0..self.batches {
-            for (phase, patterns) in self.draw(&mut session, number)?.iter().enumerate() {
+            let batch = self.draw(&mut session, &groups, number)?;
+            for (phase, patterns) in batch.iter().enumerate() {
                 let mut time_us = 0.0;
                 for (index, pattern) in patterns.iter().enumerate() {
                     let meets = index == 0 && (self.barriers || phase == 0);
                     let (calls, barrier) =
-                        ([task(pattern, rank).call], meets.then_some(GroupId::WORLD));
+                        ([task(pattern, place).call], meets.then_some(GroupId::WORLD));
                     time_us +=
                         microseconds(session.run(&Block { barrier, ..Block::once(&calls) })?[0]);
                 }
                 if number >= self.warmup {
-                    times_us[phase].push(time_us);
-                    bytes[phase] += patterns.iter().map(largest_output).sum::<u128>();
+                    phases[phase].times_us.push(time_us);
+                    phases[phase].bytes += patterns.iter().map(largest_output).sum::<f64>();
                 }
+            }
+            if let Some(list) = &mut list {
+                batch.iter().flatten().for_each(|it| list(entry(&task(it, place), members)));
             }
             report(Event::Progress);
         }
+        self.report_phases(&mut session, &groups, &phases, report)
+    }
 
-        let timed = self.batches - self.warmup;
-        let (mut all_bytes, mut all_wrong) = (0, 0);
+    /// A row for each phase, and one for the whole batch.
+    fn report_phases(
+        &self,
+        session: &mut Session<'_>,
+        groups: &Groups,
+        phases: &[Measured],
+        report: &mut dyn FnMut(Event),
+    ) -> Result<()> {
+        let mut whole =
+            Measured { times_us: vec![0.0; self.batches - self.warmup], ..Measured::default() };
         let dtypes =
             [DType::Int64, DType::Int64, self.dtype, DType::Float32, self.dtype, DType::Float32];
-        for (phase, (name, collective)) in PHASES.into_iter().enumerate() {
-            let (bytes, dtype) = ((bytes[phase] / timed as u128) as u64, dtypes[phase]);
-            let bus_factor = collective.bus_factor(ranks);
-            let mut row = phase_row(&mut session, name, &times_us[phase], bytes, bus_factor)?;
-            (row.collective, row.dtype) = (collective.name().into(), Some(dtype));
-            row.op = collective.reduces().then_some(ReduceOp::Sum);
-            let chunks = if collective.has_chunks() { ranks } else { 1 };
-            row.elements = bytes / (dtype.size() * chunks) as u64;
-            let wrong = session.share(&[verdicts[phase].wrong])?.iter().sum();
-            row.wrong = self.check.then_some(wrong);
-            (all_bytes, all_wrong) = (all_bytes + bytes, all_wrong + wrong);
+        for ((phase, (name, collective)), dtype) in phases.iter().zip(PHASES).zip(dtypes) {
+            let mut row = phase.row(session, groups, |members| collective.bus_factor(members))?;
+            (row.phase, row.collective) = (Some(name.into()), collective.name().into());
+            (row.dtype, row.op) = (Some(dtype), collective.reduces().then_some(ReduceOp::Sum));
+            let chunks = if collective.has_chunks() { row.ranks } else { 1 };
+            row.elements = row.bytes / (dtype.size() * chunks) as u64;
+            row.wrong = row.wrong.filter(|_| self.check);
             report(Event::Row(Box::new(row)));
+            whole.times_us.iter_mut().zip(&phase.times_us).for_each(|(sum, us)| *sum += us);
+            whole.bytes += phase.bytes;
+            whole.verdict.wrong += phase.verdict.wrong;
         }
-        let whole = |batch: usize| times_us.iter().map(|phase| phase[batch]).sum();
-        let whole_us: Vec<f64> = (0..timed).map(whole).collect();
-        let mut row = phase_row(&mut session, "batch", &whole_us, all_bytes, 0.0)?;
-        (row.collective, row.wrong) = ("dlrm".into(), self.check.then_some(all_wrong));
+        let mut row = whole.row(session, groups, |_| 0.0)?;
+        (row.phase, row.collective) = (Some("batch".into()), "dlrm".into());
+        row.wrong = row.wrong.filter(|_| self.check);
         report(Event::Row(Box::new(row)));
         Ok(())
     }
@@ -187,7 +216,7 @@ impl Dlrm {
     }
 
     /// The calls of a batch. Each rank draws the lengths of its own lookups, and tells the others.
-    fn draw(&self, session: &mut Session<'_>, number: usize) -> Result<Batch> {
+    fn draw(&self, session: &mut Session<'_>, groups: &Groups, number: usize) -> Result<Batch> {
         let mut state = mix(mix(self.seed ^ mix(session.rank as u64)) ^ number as u64);
         let mut lookup = |most: usize| {
             state = state.wrapping_add(1);
@@ -195,8 +224,13 @@ impl Dlrm {
             if self.fixed_indices { most } else { ((share * most as f64).round() as usize).max(1) }
         };
         let of_table = |rows| (0..self.batch).map(|_| lookup(self.indices.min(rows))).sum();
-        let mine = self.indices_by_owner(session.ranks, of_table);
-        Ok(self.batch(&session.share(&mine)?, session.ranks))
+        let (members, longest) = (groups.find(session.rank).1, groups.sizes()[0]);
+        let mut mine = self.indices_by_owner(members.len(), of_table);
+        // All ranks share equally many numbers, whatever the size of their group.
+        mine.resize(longest, 0);
+        let all = session.share(&mine)?;
+        let in_group = members.iter().flat_map(|rank| &all[rank * longest..][..members.len()]);
+        Ok(self.batch(&in_group.copied().collect::<Vec<_>>(), members.len()))
     }
 
     /// `indices` has what each rank sends to each, sender after sender.
@@ -230,34 +264,79 @@ impl Dlrm {
     }
 }
 
-fn task(pattern: &Pattern, rank: usize) -> Task<'_> {
-    let place = GroupPlace { group: GroupId::WORLD, member: rank };
-    pattern.task(place, Lane::First).expect("every rank takes part in a collective")
+fn task(pattern: &Pattern, place: GroupPlace) -> Task<'_> {
+    pattern.task(place, Lane::FIRST).expect("every member takes part in a collective")
 }
 
 /// In bytes.
-fn largest_output(pattern: &Pattern) -> u128 {
-    let elements = (0..pattern.members).map(|rank| task(pattern, rank).lengths().1).max();
-    elements.unwrap_or(0) as u128 * pattern.dtype.size() as u128
+fn largest_output(pattern: &Pattern) -> f64 {
+    let output = |member| task(pattern, GroupPlace { group: GroupId::WORLD, member }).lengths().1;
+    ((0..pattern.members).map(output).max().unwrap_or(0) * pattern.dtype.size()) as f64
 }
 
-/// The figures of a phase, from this rank's time in each batch.
-fn phase_row(
-    session: &mut Session<'_>,
-    name: &str,
-    mine_us: &[f64],
-    bytes: u64,
-    bus_factor: f64,
-) -> Result<BenchRow> {
-    let mut row = BenchRow::default();
-    (row.phase, row.ranks, row.bytes) = (Some(name.into()), session.ranks, bytes);
-    let all = session.share(mine_us)?;
-    RankTimes(all.iter().copied().map(Some).collect()).fill(&mut row, bus_factor);
-    let mean = |times: &[f64]| times.iter().sum::<f64>() / times.len() as f64;
-    let means: Vec<f64> = all.chunks(mine_us.len()).map(mean).collect();
-    row.slowest_rank = (0..means.len()).max_by(|&a, &b| means[a].total_cmp(&means[b]));
-    row.rank_us = means.into_iter().map(Some).collect();
-    let slowest = |batch| all[batch..].iter().step_by(mine_us.len()).copied().fold(0.0, f64::max);
-    row.iterations = Sorted::new((0..mine_us.len()).map(slowest)).map(|us| us.iterations());
-    Ok(row)
+/// The call in PARAM's basic format, whose sizes are in elements.
+fn entry(task: &Task<'_>, members: &[usize]) -> Value {
+    let (read, written) = task.lengths();
+    let mut entry = json!({
+        "comms": "all_reduce",
+        "in_msg_size": read,
+        "out_msg_size": written,
+        "dtype": task.call.dtype,
+        "world_size": members.len(),
+    });
+    if let Operation::AllToAll { send, receive, .. } = &task.call.operation {
+        entry["comms"] = "all_to_allv".into();
+        (entry["in_split"], entry["out_split"]) = (json!(send), json!(receive));
+    }
+    if task.call.group != GroupId::WORLD {
+        (entry["pg_id"], entry["global_ranks"]) = (json!(task.call.group.0), json!(members));
+    }
+    entry
+}
+
+/// What one rank has found for a phase.
+#[derive(Default)]
+struct Measured {
+    /// In each timed batch.
+    times_us: Vec<f64>,
+    /// The sizes in its group, summed over those batches.
+    bytes: f64,
+    verdict: Verdict,
+}
+
+impl Measured {
+    /// The figures of all ranks. `bus_factor` takes the size of a group.
+    fn row(
+        &self,
+        session: &mut Session<'_>,
+        groups: &Groups,
+        bus_factor: impl Fn(usize) -> f64,
+    ) -> Result<BenchRow> {
+        let batches = self.times_us.len();
+        let all = session.share(&self.times_us)?;
+        let by_rank: Vec<&[f64]> = all.chunks(batches).collect();
+        let bytes = session.share(&[(self.bytes / batches as f64) as u64])?;
+        let figures = |ranks: &[usize], members: usize| {
+            let mut row = BenchRow::default();
+            (row.ranks, row.bytes) = (members, bytes[ranks[0]]);
+            let times = ranks.iter().flat_map(|&rank| by_rank[rank]).copied().map(Some);
+            RankTimes(times.collect()).fill(&mut row, bus_factor(members));
+            row
+        };
+        let mut row = figures(&groups.ranks_in_largest(), groups.sizes()[0]);
+        groups.describe(&mut row, |members| {
+            let (own, mut group) = (figures(members, members.len()), GroupFigures::default());
+            (group.ranks, group.bytes, group.p50_us) = (own.ranks, own.bytes, own.p50_us);
+            (group.algbw_gbps, group.busbw_gbps) = (own.algbw_gbps, own.busbw_gbps);
+            group
+        });
+        let means: Vec<f64> =
+            by_rank.iter().map(|times| times.iter().sum::<f64>() / batches as f64).collect();
+        row.slowest_rank = (0..means.len()).max_by(|&a, &b| means[a].total_cmp(&means[b]));
+        row.rank_us = means.into_iter().map(Some).collect();
+        let slowest = |batch: usize| by_rank.iter().map(|times| times[batch]).fold(0.0, f64::max);
+        row.iterations = Sorted::new((0..batches).map(slowest)).map(|us| us.iterations());
+        row.wrong = Some(session.share(&[self.verdict.wrong])?.iter().sum());
+        Ok(row)
+    }
 }

@@ -22,7 +22,6 @@ impl Machine {
     pub(crate) fn here() -> Self {
         let read = |path| fs::read_to_string(path).unwrap_or_default();
         let (processors, memory) = (read("/proc/cpuinfo"), read("/proc/meminfo"));
-        let kibibytes = |name| field(&memory, name)?.strip_suffix(" kB")?.parse::<u64>().ok();
         let uname = rustix::system::uname();
         let system = [uname.sysname(), uname.release(), uname.machine()];
 
@@ -30,9 +29,9 @@ impl Machine {
         host.name = uname.nodename().to_string_lossy().into_owned();
         host.cpu = field(&processors, "model name").unwrap_or(std::env::consts::ARCH).into();
         host.cores = processors.lines().filter(|line| line.starts_with("processor")).count();
-        host.memory_bytes = kibibytes("MemTotal").unwrap_or(0) * 1024;
+        host.memory_bytes = size_field(&memory, "MemTotal").unwrap_or(0);
         host.system = system.map(|part| part.to_string_lossy()).join(" ");
-        let available = kibibytes("MemAvailable").map(|kibibytes| kibibytes * 1024);
+        let available = size_field(&memory, "MemAvailable");
         Self {
             host,
             boot_id: read("/proc/sys/kernel/random/boot_id"),
@@ -65,6 +64,16 @@ pub(crate) fn hosts(machines: &[Machine]) -> Vec<Host> {
         hosts.push(host);
     }
     hosts
+}
+
+/// The memory that this process holds now.
+pub(crate) fn resident_bytes() -> Option<u64> {
+    size_field(&fs::read_to_string("/proc/self/status").ok()?, "VmRSS")
+}
+
+/// A `name: 12 kB` line, in bytes.
+fn size_field(text: &str, name: &str) -> Option<u64> {
+    Some(field(text, name)?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
 }
 
 /// The value of the first `name: value` line.

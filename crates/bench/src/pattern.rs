@@ -11,6 +11,7 @@ pub(crate) struct Pattern {
     /// The size of the group.
     pub(crate) members: usize,
     pub(crate) dtype: DType,
+    pub(crate) offset: usize,
     pub(crate) bits: Option<u32>,
     pub(crate) tensor_list: bool,
     pub(crate) pickled: bool,
@@ -37,9 +38,11 @@ pub(crate) struct GroupPlace {
 
 /// An input and an output buffer. Calls in flight together use different lanes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Lane {
-    First,
-    Second,
+pub(crate) struct Lane(pub(crate) usize);
+
+impl Lane {
+    pub(crate) const FIRST: Self = Self(0);
+    pub(crate) const SECOND: Self = Self(1);
 }
 
 /// One rank's part in a pattern.
@@ -55,6 +58,7 @@ impl Pattern {
             shape,
             members,
             dtype,
+            offset: 0,
             bits: None,
             tensor_list: false,
             pickled: false,
@@ -64,12 +68,8 @@ impl Pattern {
 
     /// The operator, if this reduces.
     pub(crate) fn op(&self) -> Option<ReduceOp> {
-        match self.shape {
-            Shape::Same(
-                Operation::AllReduce { op, .. }
-                | Operation::Reduce { op, .. }
-                | Operation::ReduceScatter { op, .. },
-            ) => Some(op),
+        match &self.shape {
+            Shape::Same(operation) => operation.op(),
             _ => None,
         }
     }
@@ -86,13 +86,14 @@ impl Pattern {
 
     /// `None` for a member that neither sends nor receives.
     pub(crate) fn task(&self, place: GroupPlace, lane: Lane) -> Option<Task<'_>> {
-        let input = 2 * lane as usize;
+        let input = 2 * lane.0;
         let call = RankCall {
             operation: self.operation(place.member)?,
             group: place.group,
             dtype: self.dtype,
             input: Buffer(input),
             output: Buffer(input + usize::from(!self.in_place())),
+            offset: self.offset,
             bits: self.bits,
             tensor_list: self.tensor_list,
             pickled: self.pickled,

@@ -50,7 +50,9 @@ pub enum Event {
 #[derive(Default)]
 pub(crate) struct Needs {
     /// The size of each lane's input and output.
-    pub(crate) buffer_bytes: [usize; 4],
+    pub(crate) buffer_bytes: Vec<usize>,
+    /// What a backend takes besides, for a copy of an input.
+    pub(crate) spare_bytes: usize,
     /// The compute kernel that will run.
     pub(crate) kernel: Option<Kernel>,
     /// The first reason found not to start.
@@ -95,9 +97,15 @@ impl<'a> Session<'a> {
     /// Adds what this task needs.
     pub(crate) fn require(&self, needs: &mut Needs, task: &Task<'_>) {
         let (read, written) = task.lengths();
-        for (buffer, length) in [(task.call.input, read), (task.call.output, written)] {
-            let bytes = &mut needs.buffer_bytes[buffer.0];
-            *bytes = (*bytes).max(length.saturating_mul(task.call.dtype.size()));
+        let call = &task.call;
+        let bytes = |length: usize| length.saturating_mul(call.dtype.size());
+        needs.buffer_bytes.resize(needs.buffer_bytes.len().max(call.output.0 + 1), 0);
+        for (buffer, length) in [(call.input, read), (call.output, written)] {
+            let most = &mut needs.buffer_bytes[buffer.0];
+            *most = bytes(length.saturating_add(call.offset)).max(*most);
+        }
+        if call.is_composed_reduction() {
+            needs.spare_bytes = needs.spare_bytes.max(bytes(read));
         }
         if needs.refusal.is_none() {
             needs.refusal = self.backend.refusal(&task.call);
@@ -110,7 +118,8 @@ impl<'a> Session<'a> {
 
     /// Refuses on every rank if any rank cannot do its part; otherwise makes buffers and groups.
     pub(crate) fn start(&mut self, needs: Needs, groups: &[Vec<usize>]) -> Result<()> {
-        let bytes: u64 = needs.buffer_bytes.iter().map(|&bytes| bytes as u64).sum();
+        let buffers = needs.buffer_bytes.iter().chain([&needs.spare_bytes]);
+        let bytes: u64 = buffers.map(|&bytes| bytes as u64).sum();
         let bytes = bytes.saturating_add(needs.kernel.as_ref().map_or(0, Kernel::bytes));
         let refusal = needs.refusal.or_else(|| {
             let (name, free) = self.description.gpu.as_ref()?;
@@ -168,14 +177,20 @@ impl<'a> Session<'a> {
         self.backend.issuing_time()
     }
 
+    /// In GB, on the rank that uses the most. On a GPU it is the device's memory.
+    pub(crate) fn memory_in_use(&mut self) -> Result<f64> {
+        let bytes = self.backend.gpu_bytes_in_use().or_else(machine::resident_bytes);
+        self.largest(bytes.unwrap_or(0) as f64 / 1e9)
+    }
+
     pub(crate) fn barrier(&mut self) -> Result<()> {
         self.run(&Block { barrier: Some(GroupId::WORLD), ..Block::once(&[]) }).map(drop)
     }
 
     /// Fills buffers of these sizes with zeros.
-    pub(crate) fn clear(&mut self, buffer_bytes: [usize; 4]) -> Result<()> {
+    pub(crate) fn clear(&mut self, buffer_bytes: &[usize]) -> Result<()> {
         let zeros = vec![0; PIECE_BYTES];
-        for (buffer, bytes) in buffer_bytes.into_iter().enumerate() {
+        for (buffer, &bytes) in buffer_bytes.iter().enumerate() {
             for start in (0..bytes).step_by(PIECE_BYTES) {
                 self.backend.write(
                     Buffer(buffer),
@@ -226,6 +241,23 @@ impl<'a> Session<'a> {
         Ok(bytemuck::pod_collect_to_vec(&self.backend.share(bytemuck::cast_slice(values))?))
     }
 
+    /// Combines the ranks' values, place by place.
+    pub(crate) fn share_each(
+        &mut self,
+        mine: &[f64],
+        combine: fn(f64, f64) -> f64,
+    ) -> Result<Vec<f64>> {
+        let mut combined = Vec::with_capacity(mine.len());
+        // In pieces, so that a large world does not hold every rank's every value.
+        for piece in mine.chunks(4096) {
+            let all = self.share(piece)?;
+            let at =
+                |place: usize| all[place..].iter().step_by(piece.len()).copied().reduce(combine);
+            combined.extend((0..piece.len()).filter_map(at));
+        }
+        Ok(combined)
+    }
+
     pub(crate) fn share_times(&mut self, mine_us: Option<f64>) -> Result<RankTimes> {
         let all = self.share(&[mine_us.unwrap_or(f64::NAN)])?;
         Ok(RankTimes(all.into_iter().map(|us| (!us.is_nan()).then_some(us)).collect()))
@@ -250,7 +282,11 @@ impl<'a> Session<'a> {
         Ok(serde_json::from_slice(&json).map_err(BackendError::from)?)
     }
 
-    fn share_value<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<Vec<T>> {
+    /// Every rank's value, in rank order.
+    pub(crate) fn share_value<T: Serialize + DeserializeOwned>(
+        &mut self,
+        value: &T,
+    ) -> Result<Vec<T>> {
         let mut json = serde_json::to_vec(value).map_err(BackendError::from)?;
         let longest = self.largest(json.len() as f64)? as usize;
         json.resize(longest, b' ');

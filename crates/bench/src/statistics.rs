@@ -52,9 +52,17 @@ impl RankTimes {
         Sorted::new(self.0.iter().flatten().copied()).map_or(0.0, |us| us.percentile(percent))
     }
 
+    /// The times of these ranks alone.
+    pub(crate) fn only(&self, ranks: &[usize]) -> Self {
+        let mut kept = vec![None; self.0.len()];
+        ranks.iter().for_each(|&rank| kept[rank] = self.0[rank]);
+        Self(kept)
+    }
+
     /// The figures of one group's members alone.
     pub(crate) fn of_group(&self, members: &[usize], bytes: u64, bus_factor: f64) -> GroupFigures {
         let mut figures = GroupFigures::default();
+        (figures.ranks, figures.bytes) = (members.len(), bytes);
         figures.p50_us = Self(members.iter().map(|&rank| self.0[rank]).collect()).percentile(50.0);
         figures.algbw_gbps = bandwidth_gbps(bytes, figures.p50_us).unwrap_or(0.0);
         figures.busbw_gbps = figures.algbw_gbps * bus_factor;

@@ -74,14 +74,8 @@ impl Workload<'_> {
             laps = self.run(session, pace, iterations.min(MOST_SECOND_PASS_ITERATIONS), true)?;
         }
 
-        let mut slowest_us = Vec::with_capacity(laps.len());
-        // In pieces, so that a large world does not hold every rank's every lap.
-        for laps in laps.chunks(4096) {
-            let mine: Vec<f64> = laps.iter().copied().map(per_call).collect();
-            let all = session.share(&mine)?;
-            let slowest = |lap| all[lap..].iter().step_by(mine.len()).copied().fold(0.0, f64::max);
-            slowest_us.extend((0..mine.len()).map(slowest));
-        }
+        let own_us: Vec<f64> = laps.into_iter().map(per_call).collect();
+        let slowest_us = session.share_each(&own_us, f64::max)?;
         let communicates = self.calls.len() > usize::from(self.timing == Timing::WithBarrier);
         let issuing = session.share_times(issue_us.filter(|_| communicates))?;
         Ok(Measured {

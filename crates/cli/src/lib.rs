@@ -66,7 +66,7 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Run a job's recorded collectives on this machine, and compare the times
     #[cfg(target_os = "linux")]
-    Replay(replay::Args),
+    Replay(Box<replay::Args>),
     /// Print a completion script for a shell
     Completions(completions::Args),
     #[cfg(not(target_os = "linux"))]

@@ -29,6 +29,9 @@ pub(crate) enum Kind {
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     Json,
     Digest,
+    /// One rank's calls, in PARAM's basic format.
+    #[cfg(target_os = "linux")]
+    Calls,
 }
 
 /// A file that a command is to write.
@@ -50,6 +53,8 @@ impl Kind {
             Self::Perfetto => "an earlier export for Perfetto",
             Self::Json => "JSON that Rankwise saved",
             Self::Digest => "a digest",
+            #[cfg(target_os = "linux")]
+            Self::Calls => "a list of calls",
         }
     }
 
@@ -59,6 +64,8 @@ impl Kind {
             Self::Perfetto => &["json", "gz"],
             Self::Json => &["json"],
             Self::Digest => &[],
+            #[cfg(target_os = "linux")]
+            Self::Calls => &["json"],
         }
     }
 
@@ -74,6 +81,8 @@ impl Kind {
                 after_pid.is_some_and(|(_, rest)| rest.starts_with(r#""args":{"name":"rank"#))
             }
             Self::Digest => head.starts_with(DIGEST_MARK.as_bytes()),
+            #[cfg(target_os = "linux")]
+            Self::Calls => text.starts_with(r#"[{"comms":"#),
             // An execution trace begins with a `schema` too, but that is a string.
             Self::Json => (text.strip_prefix(r#"{"schema":"#))
                 .is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit())),

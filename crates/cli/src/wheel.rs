@@ -46,4 +46,6 @@ pub struct TorchOptions {
     pub local_rank: usize,
     /// How long a call may wait for another rank.
     pub timeout: Duration,
+    /// Environment variables to set before connecting.
+    pub variables: Vec<(&'static str, String)>,
 }

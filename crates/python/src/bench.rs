@@ -19,6 +19,8 @@ pub(crate) fn connect(options: &TorchOptions) -> Result<Box<dyn Backend>, Backen
     let TorchOptions { backend, device, init_method, rank, ranks, local_rank, timeout, .. } =
         options;
     in_python(|py| {
+        let environment = py.import("os")?.getattr("environ")?;
+        options.variables.iter().try_for_each(|(name, value)| environment.set_item(name, value))?;
         let arguments = (backend, device, init_method, rank, ranks, local_rank, timeout);
         let connection = py.import("rankwise._bench")?.call_method1("Connection", arguments)?;
         let description = Description {
@@ -90,9 +92,10 @@ impl Backend for Torch {
 
     fn prepare_kernel(&mut self, kernel: &Kernel) -> Result<(), BackendError> {
         let &Kernel { kind, dims, dtype, tables, rows, width, batch, bag, .. } = kernel;
+        let lookup = [tables, kernel.tables_per_launch, rows, width, batch, bag];
         self.forward(
             "prepare_kernel",
-            (kind.name(), dtype.name(), dims, [tables, rows, width, batch, bag]),
+            (kind.name(), dtype.name(), dims, lookup, kernel.uses_triton),
         )
     }
 
@@ -107,6 +110,17 @@ impl Backend for Torch {
             self.connection.call_method1(py, "run", (block,))?.extract(py)
         })?;
         Ok(seconds.into_iter().map(Duration::from_secs_f64).collect())
+    }
+
+    fn quantising_times(&self) -> [Duration; 2] {
+        let seconds = in_python(|py| {
+            self.connection.call_method0(py, "quantising_seconds")?.extract::<[f64; 2]>(py)
+        });
+        seconds.unwrap_or_default().map(Duration::from_secs_f64)
+    }
+
+    fn gpu_bytes_in_use(&self) -> Option<u64> {
+        in_python(|py| self.connection.call_method0(py, "gpu_bytes_in_use")?.extract(py)).ok()?
     }
 
     fn issuing_time(&self) -> Option<Duration> {
@@ -131,7 +145,7 @@ fn python_call<'py>(py: Python<'py>, call: &RankCall) -> PyResult<Bound<'py, PyA
         ($($name:ident = $value:expr),+) => {{ $(fields.set_item(stringify!($name), $value)?;)+ }};
     }
     set!(group = call.group.0, dtype = call.dtype.name(), bits = call.bits);
-    set!(pickled = call.pickled);
+    set!(pickled = call.pickled, offset = call.offset);
     set!(input = call.input.0, output = call.output.0, tensor_list = call.tensor_list);
     match &call.operation {
         Operation::AllReduce { count, op } => {
@@ -144,6 +158,7 @@ fn python_call<'py>(py: Python<'py>, call: &RankCall) -> PyResult<Bound<'py, PyA
             set!(operation = "broadcast", count = count, root = root);
         }
         Operation::AllGather { counts } => set!(operation = "all_gather", counts = counts),
+        Operation::Hypercube { counts } => set!(operation = "hypercube", counts = counts),
         Operation::Gather { counts, root } => {
             set!(operation = "gather", counts = counts, root = root);
         }

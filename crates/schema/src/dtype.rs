@@ -2,6 +2,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::bare_name;
+
 /// An element type, named as in PyTorch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,10 +23,17 @@ pub enum DType {
     UInt32,
     UInt64,
     Bool,
+    // Only the benchmark has these two. The engines have no arithmetic for them.
+    #[doc(hidden)]
+    #[serde(rename = "float8_e4m3fn")]
+    Float8E4M3,
+    #[doc(hidden)]
+    #[serde(rename = "float8_e5m2")]
+    Float8E5M2,
 }
 
 impl DType {
-    /// Every element type.
+    /// Every element type that the engines have.
     #[doc(hidden)]
     pub const ALL: &[Self] = &[
         Self::Float16,
@@ -58,6 +67,8 @@ impl DType {
             Self::UInt32 => "uint32",
             Self::UInt64 => "uint64",
             Self::Bool => "bool",
+            Self::Float8E4M3 => "float8_e4m3fn",
+            Self::Float8E5M2 => "float8_e5m2",
         }
     }
 
@@ -82,10 +93,20 @@ impl DType {
         })
     }
 
+    /// Like [`from_name`](Self::from_name), but also reads the 8-bit floats, such as `f8e4m3`.
+    #[doc(hidden)]
+    pub fn from_benchmark_name(name: &str) -> Option<Self> {
+        match bare_name(name).trim_start_matches("c10").trim_start_matches("torch") {
+            "f8e4m3" | "float8e4m3" | "float8e4m3fn" => Some(Self::Float8E4M3),
+            "f8e5m2" | "float8e5m2" => Some(Self::Float8E5M2),
+            _ => Self::from_name(name),
+        }
+    }
+
     /// Bytes per element.
     pub const fn size(self) -> usize {
         match self {
-            Self::Int8 | Self::UInt8 | Self::Bool => 1,
+            Self::Int8 | Self::UInt8 | Self::Bool | Self::Float8E4M3 | Self::Float8E5M2 => 1,
             Self::Float16 | Self::BFloat16 | Self::Int16 | Self::UInt16 => 2,
             Self::Float32 | Self::Int32 | Self::UInt32 => 4,
             Self::Float64 | Self::Int64 | Self::UInt64 => 8,
@@ -95,6 +116,13 @@ impl DType {
     /// Whether this is a floating-point type.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::Float16 | Self::BFloat16 | Self::Float32 | Self::Float64)
+            || self.is_float8()
+    }
+
+    /// Whether this is one of the two types that only the benchmark has.
+    #[doc(hidden)]
+    pub const fn is_float8(self) -> bool {
+        matches!(self, Self::Float8E4M3 | Self::Float8E5M2)
     }
 }
 
@@ -110,9 +138,9 @@ mod tests {
 
     #[test]
     fn json_and_flags_use_one_name() {
-        for &dtype in DType::ALL {
+        for &dtype in DType::ALL.iter().chain(&[DType::Float8E4M3, DType::Float8E5M2]) {
             assert_eq!(serde_json::to_value(dtype).unwrap(), dtype.name());
-            assert_eq!(DType::from_name(dtype.name()), Some(dtype));
+            assert_eq!(DType::from_benchmark_name(dtype.name()), Some(dtype));
         }
     }
 

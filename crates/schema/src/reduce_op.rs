@@ -27,10 +27,14 @@ pub enum ReduceOp {
     BOr,
     /// Bitwise exclusive or.
     BXor,
+    /// nccl-tests' sum, before which the odd members of a group double their input. Only the
+    /// benchmark has it.
+    #[doc(hidden)]
+    MulSum,
 }
 
 impl ReduceOp {
-    /// Every operator.
+    /// Every operator that the engines have.
     #[doc(hidden)]
     pub const ALL: &[Self] = &[
         Self::Sum,
@@ -56,6 +60,7 @@ impl ReduceOp {
             Self::BAnd => "band",
             Self::BOr => "bor",
             Self::BXor => "bxor",
+            Self::MulSum => "mulsum",
         }
     }
 
@@ -64,12 +69,24 @@ impl ReduceOp {
         Self::ALL.iter().copied().find(|op| op.name() == name)
     }
 
+    /// Like [`from_name`](Self::from_name), but also reads `mulsum`.
+    #[doc(hidden)]
+    pub fn from_benchmark_name(name: &str) -> Option<Self> {
+        Self::from_name(name).or((name == Self::MulSum.name()).then_some(Self::MulSum))
+    }
+
     /// Whether the operator is defined for elements of this type.
     pub const fn supports(self, dtype: DType) -> bool {
+        self.can_be_benchmarked(dtype) && !matches!(self, Self::MulSum) && !dtype.is_float8()
+    }
+
+    /// Like [`supports`](Self::supports), but with what the benchmark adds to the engines.
+    #[doc(hidden)]
+    pub const fn can_be_benchmarked(self, dtype: DType) -> bool {
         match self {
             Self::Sum | Self::Prod | Self::Min | Self::Max => true,
-            Self::Avg => !matches!(dtype, DType::Bool),
-            Self::Adasum => dtype.is_float(),
+            Self::Avg | Self::MulSum => !matches!(dtype, DType::Bool),
+            Self::Adasum => dtype.is_float() && !dtype.is_float8(),
             Self::BAnd | Self::BOr | Self::BXor => !dtype.is_float(),
         }
     }
@@ -87,9 +104,9 @@ mod tests {
 
     #[test]
     fn json_and_flags_use_one_name() {
-        for &op in ReduceOp::ALL {
+        for &op in ReduceOp::ALL.iter().chain(&[ReduceOp::MulSum]) {
             assert_eq!(serde_json::to_value(op).unwrap(), op.name());
-            assert_eq!(ReduceOp::from_name(op.name()), Some(op));
+            assert_eq!(ReduceOp::from_benchmark_name(op.name()), Some(op));
         }
     }
 }

@@ -135,7 +135,7 @@ pub struct BenchRow {
     pub op: Option<ReduceOp>,
     /// `None` for a barrier.
     pub dtype: Option<DType>,
-    /// The size of the group.
+    /// The size of the group. If groups of several sizes ran at once, the row is about the largest.
     pub ranks: usize,
     /// The whole buffer: every rank's chunk, for collectives that have chunks.
     pub bytes: u64,
@@ -191,6 +191,10 @@ pub struct BenchRow {
     /// In a replay, the mean time that those calls took when they were recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recorded_us: Option<f64>,
+    /// In a replay with gaps, their mean time here. Like `recorded_us`, it takes each call on the
+    /// rank where it was shortest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replayed_us: Option<f64>,
     /// In a replay, the size of the group that took `recorded_us`, if that was more than `ranks`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recorded_ranks: Option<usize>,
@@ -272,10 +276,14 @@ pub struct OutOfPlace {
 pub struct GroupFigures {
     /// The time per call of its median rank.
     pub p50_us: f64,
-    /// The row's `bytes` over that.
+    /// `bytes` over that.
     pub algbw_gbps: f64,
     /// `algbw_gbps` times the collective's bus factor.
     pub busbw_gbps: f64,
+    /// Its size.
+    pub ranks: usize,
+    /// Its whole buffer, which is rounded to its own number of chunks.
+    pub bytes: u64,
 }
 
 /// An iteration's compute kernels and its calls, each alone and both together. Each time is the
@@ -315,16 +323,16 @@ pub struct ReplayedStep {
     pub replayed_us: f64,
 }
 
-/// The second of two collectives in flight at once.
+/// The other collectives that were in flight with a row's own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Paired {
-    /// Its name.
+    /// Their names, joined by `+`.
     pub collective: String,
-    /// Its share of the row's `bytes`.
+    /// Their share of the row's `bytes`.
     pub bytes: u64,
-    /// Its elements per rank.
+    /// Their elements per rank.
     pub elements: u64,
 }
 

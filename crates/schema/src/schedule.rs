@@ -191,7 +191,7 @@ impl ScheduledCall {
             format!("its counts and splits must have one entry for each of {members} members")
         } else if largest > Schedule::MAX_ELEMENTS {
             format!("{largest} elements would not fit in memory")
-        } else if let Some(op) = self.op.filter(|op| !op.supports(self.dtype)) {
+        } else if let Some(op) = self.op.filter(|op| !op.can_be_benchmarked(self.dtype)) {
             format!("{op} is not defined for {}", self.dtype)
         } else if self.recorded_us.iter().chain(&self.hidden_us).any(|&us| us < 0.0) {
             "its recorded time is negative".into()

@@ -9,10 +9,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-_OPS = {"prod": "PRODUCT"}
+from rankwise._bench import packed
+
+_OPS = {"prod": "PRODUCT", "mulsum": "SUM"}
 # Backends lack these types. The data are small whole numbers, which have the same bits in the
 # signed type. Half floats can stand in for 16-bit integers only where nothing is computed.
 _CARRIERS = {"uint32": "int32", "uint64": "int64", "int16": "float16", "uint16": "float16"}
+_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+_FLOATS = ("float16", "float32", "float64")
 # These copy a list of tensors into a flat buffer and back, which nccl-tests does not time.
 _COPIES_LISTS = ("nccl", "xccl")
 # Recent versions of PyTorch renamed these two, and warn on every call by the old name.
@@ -35,6 +39,7 @@ class RankCall:
     bits: int | None
     tensor_list: bool
     pickled: bool = False
+    offset: int = 0
     op: str = "sum"
     root: int = 0
     count: int = 0
@@ -54,23 +59,26 @@ def refusal(call: RankCall, backend: str, device: str) -> str | None:
     """Why the call cannot be made, where that is known beforehand."""
     gloo, operation = backend == "gloo", call.operation
     reasons = {
-        "quantise": call.bits is not None,
+        "quantise": call.bits is not None and backend == "xla",
         f"reduce {call.dtype}": call.dtype in ("int16", "uint16") and "reduce" in operation,
         f"{operation} out of place": operation in ("all_reduce", "reduce", "broadcast")
         and call.input != call.output,
         f"{operation} with Adasum": call.op == "adasum" and operation != "all_reduce",
         f"reduce with {call.op}": backend in ("nccl", "xccl", "xla")
         and call.op in ("band", "bor", "bxor"),
-        f"{operation} uneven parts": not call.has_equal_counts
-        and (operation in ("gather", "scatter") or (gloo and operation == "all_gather")),
         # Its barrier returns at once.
         operation: backend == "xla" and operation in ("reduce", "gather", "barrier"),
-        # It adds their bytes, so that two trues make 2.
-        "sum bool": gloo and "reduce" in operation and (call.dtype, call.op) == ("bool", "sum"),
-        "send from a GPU": gloo and operation == "messages" and device == "cuda",
+        "send from a GPU": gloo and device == "cuda" and _is_made_of_messages(call, backend),
     }
     reason = next((reason for reason, applies in reasons.items() if applies), None)
     return reason and f"torch.distributed's {backend} cannot {reason}"
+
+
+def _is_made_of_messages(call: RankCall, backend: str) -> bool:
+    # No backend gathers or scatters uneven parts, and Gloo does not all-gather them either.
+    lacks = ("gather", "scatter", "all_gather") if backend == "gloo" else ("gather", "scatter")
+    is_uneven = call.operation in lacks and not call.has_equal_counts
+    return is_uneven or call.operation in ("messages", "hypercube")
 
 
 def prepare(
@@ -80,12 +88,17 @@ def prepare(
     members: list[int],
     buffers: list[Tensor],
     place: Callable[[Tensor], Tensor],
+    stopwatch: packed.Stopwatch,
 ) -> Prepared:
     """Does all that can be done before the clock starts. Each tensor passes through `place`."""
-    dtype: torch.dtype = getattr(torch, _CARRIERS.get(call.dtype, call.dtype))
+    reduces = "reduce" in call.operation
+    is_float8 = call.dtype in _FLOAT8
+    carrier = "uint8" if is_float8 and not reduces else _CARRIERS.get(call.dtype, call.dtype)
+    dtype: torch.dtype = getattr(torch, carrier)
 
     def elements(buffer: int, counts: Sequence[int]) -> Tensor:
-        return buffers[buffer][: sum(counts) * dtype.itemsize].view(dtype)
+        start = call.offset * dtype.itemsize
+        return buffers[buffer][start : start + sum(counts) * dtype.itemsize].view(dtype)
 
     def view(buffer: int, *counts: int) -> Tensor:
         return place(elements(buffer, counts))
@@ -94,15 +107,75 @@ def prepare(
         return list(map(place, elements(buffer, counts).split_with_sizes(counts))) if counts else []
 
     if call.op == "adasum":
-        return partial(_adasum, view(call.input, call.count), group)
-    op = getattr(dist.ReduceOp, _OPS.get(call.op, call.op.upper()))
+        return _blocking(partial(_adasum, view(call.input, call.count), group))
+    member = members.index(dist.get_rank())
     root, counts = members[call.root], call.counts
-    own = counts[members.index(dist.get_rank())] if counts else call.count
-    is_root = dist.get_rank() == root
+    own = counts[member] if counts else call.count
+    is_root = member == call.root
     is_flat = call.has_equal_counts and (not call.tensor_list or backend in _COPIES_LISTS)
     source, sink = call.input, call.output
     bind = partial(partial, group=group)
+    # Gloo would add the bytes of a bool, so that two trues make 2.
+    name = "max" if (call.dtype, call.op) == ("bool", "sum") else call.op
+    op = getattr(dist.ReduceOp, _OPS.get(name, name.upper()))
+
+    def messages(sent: dict[int, Tensor], received: dict[int, Tensor]) -> list[dist.P2POp]:
+        sides = [(dist.irecv, received), (dist.isend, sent)]
+        return [
+            dist.P2POp(how, data, members[peer], group)
+            for how, by_peer in sides
+            for peer, data in by_peer.items()
+        ]
+
+    def with_own_copy(sent: dict[int, Tensor], received: dict[int, Tensor]) -> Prepared:
+        copy = [received.pop(member), sent.pop(member)] if member in sent else []
+        return partial(_exchange, [messages(sent, received)], copy)
+
+    if call.bits or (is_float8 and reduces and backend != "nccl"):
+        device = buffers[source].device
+        packing = packed.Quantised(call.bits, device) if call.bits else packed.Float8(dtype)
+        exchange = packed.Exchange(packing, group, stopwatch)
+        if call.operation == "all_to_all":
+            inputs, output = parts(source, counts), view(sink, *call.received_counts)
+            return _blocking(lambda: exchange.all_to_all(inputs, call.received_counts, output))
+        if call.operation == "reduce_scatter":
+            inputs, output = parts(source, counts), view(sink, own)
+            return _blocking(lambda: output.copy_(exchange.reduce_scatter(inputs, call.op)))
+        to = call.root if call.operation == "reduce" else None
+        return _blocking(partial(exchange.reduce, view(source, own), call.op, to))
+    if call.op == "mulsum" and backend == "nccl" and call.dtype in _FLOATS:
+        op = dist._make_nccl_premul_sum(1.0 + member % 2)  # type: ignore[attr-defined]
+    elif call.op == "mulsum":
+        given = view(source, *(counts or [own]))
+        products = given if source == sink else torch.empty_like(given)
+        if call.operation == "reduce_scatter":
+            chunks = products if is_flat else list(products.split_with_sizes(counts))
+            add = bind(_REDUCE_SCATTER if is_flat else dist.reduce_scatter, view(sink, own), chunks)
+        else:
+            add = (
+                bind(dist.reduce, given, root)
+                if call.operation == "reduce"
+                else bind(dist.all_reduce, given)
+            )
+        return partial(_multiplied, given, 1 + member % 2, products, add)
+
+    everyone = range(len(members))
     match call.operation:
+        case "hypercube":
+            whole, rounds = view(sink, *counts), []
+            for bit in range(len(members).bit_length() - 1):
+                # What each rank holds before the round.
+                held, peer = whole.tensor_split(len(members) >> bit), member ^ (1 << bit)
+                rounds.append(messages({peer: held[member >> bit]}, {peer: held[peer >> bit]}))
+            copy = [whole.tensor_split(len(members))[member], view(source, own)]
+            return partial(_exchange, rounds, copy)
+        case "scatter" if _is_made_of_messages(call, backend):
+            sent = dict(enumerate(parts(source, counts))) if is_root else {}
+            return with_own_copy(sent, {call.root: view(sink, own)})
+        case "gather" | "all_gather" if _is_made_of_messages(call, backend):
+            takers = everyone if call.operation == "all_gather" else [call.root]
+            received = dict(enumerate(parts(sink, counts))) if member in takers else {}
+            return with_own_copy(dict.fromkeys(takers, view(source, own)), received)
         case "all_reduce":
             return bind(dist.all_reduce, view(source, own), op)
         case "reduce":
@@ -118,11 +191,13 @@ def prepare(
         case "all_gather":
             return bind(dist.all_gather, parts(sink, counts), view(source, own))
         case "gather":
-            outputs = parts(sink, counts) if is_root else None
-            return bind(dist.gather, view(source, own), outputs, root)
+            return bind(
+                dist.gather, view(source, own), parts(sink, counts) if is_root else None, root
+            )
         case "scatter":
-            inputs = parts(source, counts) if is_root else None
-            return bind(dist.scatter, view(sink, own), inputs, root)
+            return bind(
+                dist.scatter, view(sink, own), parts(source, counts) if is_root else None, root
+            )
         case "reduce_scatter" if is_flat:
             return bind(_REDUCE_SCATTER, view(sink, own), view(source, *counts), op)
         case "reduce_scatter":
@@ -140,13 +215,9 @@ def prepare(
         case "barrier":
             return bind(dist.barrier)
         case _:
-            inboxes = zip(parts(sink, [own] * len(call.sources)), call.sources, strict=True)
-            messages = [
-                *((dist.irecv, inbox, peer) for inbox, peer in inboxes),
-                *((dist.isend, view(source, own), peer) for peer in call.destinations),
-            ]
-            batch = [dist.P2POp(how, data, members[peer], group) for how, data, peer in messages]
-            return partial(_exchange, batch * call.window)
+            inboxes = zip(call.sources, parts(sink, [own] * len(call.sources)), strict=True)
+            sent = {peer: view(source, own) for peer in call.destinations}
+            return partial(_exchange, [messages(sent, dict(inboxes)) * call.window], [])
 
 
 class _Works(list[dist.Work]):
@@ -155,11 +226,38 @@ class _Works(list[dist.Work]):
             work.wait()
 
 
-def _exchange(batch: list[dist.P2POp], async_op: bool = False) -> _Works:
-    works = _Works(dist.batch_isend_irecv(batch) if batch else [])
+def _exchange(rounds: list[list[dist.P2POp]], copy: list[Tensor], async_op: bool = False) -> _Works:
+    """Sends the messages of each round together. `copy` is empty, or a target and its source."""
+    if copy:
+        copy[0].copy_(copy[1])
+    works = _Works()
+    for batch in rounds:
+        works.wait()
+        works = _Works(dist.batch_isend_irecv(batch) if batch else [])
     if not async_op:
         works.wait()
     return works
+
+
+def _blocking(call: Callable[[], object]) -> Prepared:
+    """A call with work between its parts, which leaves nothing to wait for."""
+
+    def make(async_op: bool = False) -> _Works:
+        call()
+        return _Works()
+
+    return make
+
+
+def _multiplied(
+    given: Tensor, factor: int, products: Tensor, add: Prepared, async_op: bool = False
+) -> Any:
+    if given.dtype.itemsize == 1 and given.is_floating_point():
+        # PyTorch has no arithmetic on 8-bit floats.
+        products.copy_(given.half() * factor)
+    else:
+        torch.mul(given, factor, out=products)
+    return add(async_op=async_op)
 
 
 def _broadcast_object(data: Tensor, root: int, group: dist.ProcessGroup) -> None:
@@ -176,8 +274,7 @@ def _all_gather_object(outputs: list[Tensor], own: Tensor, group: dist.ProcessGr
         output.copy_(received)
 
 
-def _adasum(data: Tensor, group: dist.ProcessGroup, async_op: bool = False) -> _Works:
+def _adasum(data: Tensor, group: dist.ProcessGroup) -> None:
     from rankwise.torch import adasum_
 
     adasum_([data], group)
-    return _Works()

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, profiler
 
-from rankwise._bench import calls, devices, kernels
+from rankwise._bench import calls, devices, kernels, packed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +56,13 @@ class Connection:
         self._groups: list[tuple[Any, list[int]]] = [(dist.group.WORLD, list(range(ranks)))]
         self._buffers: list[Tensor] = []
         self._kernel: Callable[[], object] | None = None
+        self._quantising_seconds = [0.0, 0.0]
 
     def gpu(self) -> tuple[str, int] | None:
         return self._place.describe()
+
+    def gpu_bytes_in_use(self) -> int | None:
+        return self._place.bytes_in_use()
 
     def versions(self) -> dict[str, str]:
         versions = {"torch": str(torch.__version__)}
@@ -91,14 +95,17 @@ class Connection:
         return _bytes_of(self._buffers[buffer][offset : offset + length])
 
     def prepare_kernel(
-        self, name: str, dtype: str, dims: Sequence[int], lookup: Sequence[int]
+        self, name: str, dtype: str, dims: Sequence[int], lookup: Sequence[int], triton: bool
     ) -> None:
         self._kernel = kernels.prepare(
-            name, getattr(torch, dtype), dims, lookup, self._place.device
+            name, getattr(torch, dtype), dims, lookup, triton, self._place.device
         )
 
     def run(self, block: Block) -> list[float]:
-        lap = self._lap(block)
+        # Waiting for the device slows a call, so only those that report their stages do it.
+        is_quantised = any(call.bits for call in block.calls)
+        stopwatch = packed.Stopwatch(self._place.synchronize if is_quantised else lambda: None)
+        lap = self._lap(block, stopwatch)
         launches = block.graph_launches if block.calls else 0
         if launches:
             lap = devices.captured(lap, launches)
@@ -111,12 +118,18 @@ class Connection:
                     dist.barrier(self._groups[block.barrier][0])
                 seconds.append(self._place.seconds(lap) / max(launches, 1))
         self._place.end_block()
+        self._quantising_seconds = [
+            total / (block.laps * block.repeats) for total in stopwatch.seconds
+        ]
         if launches and self._place.issuing_seconds:
             self._place.issuing_seconds /= launches
         return seconds
 
     def issuing_seconds(self) -> float | None:
         return self._place.issuing_seconds
+
+    def quantising_seconds(self) -> list[float]:
+        return self._quantising_seconds
 
     def close(self) -> None:
         dist.destroy_process_group()
@@ -126,10 +139,15 @@ class Connection:
             return torch.empty(0, dtype=torch.uint8)
         return torch.frombuffer(bytearray(data), dtype=torch.uint8)
 
-    def _lap(self, block: Block) -> devices.Lap:
+    def _lap(self, block: Block, stopwatch: packed.Stopwatch) -> devices.Lap:
         prepared = [
             calls.prepare(
-                call, self._backend, *self._groups[call.group], self._buffers, self._place.place
+                call,
+                self._backend,
+                *self._groups[call.group],
+                self._buffers,
+                self._place.place,
+                stopwatch,
             )
             for call in block.calls
         ]

@@ -28,6 +28,13 @@ class Host:
         """The accelerator's name and free bytes."""
         return None
 
+    def bytes_in_use(self) -> int | None:
+        """On the accelerator."""
+        return None
+
+    def synchronize(self) -> None:
+        """Waits for all that has been queued."""
+
     def place(self, view: Tensor) -> Tensor:
         """The tensor that a call gets for a part of a buffer."""
         return view
@@ -60,9 +67,16 @@ class Accelerator(Host):
     def describe(self) -> tuple[str, int]:
         return self._module.get_device_name(self.device), self._module.mem_get_info(self.device)[0]
 
+    def bytes_in_use(self) -> int:
+        free, total = self._module.mem_get_info(self.device)
+        return int(total - free)
+
+    def synchronize(self) -> None:
+        self._module.synchronize()
+
     def seconds(self, lap: Lap) -> float:
         start, end = (self._module.Event(enable_timing=True) for _ in range(2))
-        self._module.synchronize()
+        self.synchronize()
         start.record()
         self.issuing_seconds = (self.issuing_seconds or 0) + super().seconds(lap)
         end.record()

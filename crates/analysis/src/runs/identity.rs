@@ -89,7 +89,7 @@ impl Identity {
 }
 
 /// The rank in a file's name, or in that of a folder such as `rank3` around it.
-pub(super) fn rank_in_path(path: &Path) -> Option<u32> {
+pub fn rank_in_path(path: &Path) -> Option<u32> {
     let folder = || path.parent()?.file_name()?.to_str().filter(|name| name.starts_with("rank"));
     rank_in_name(&path.file_name()?.to_string_lossy()).or_else(|| rank_in_name(folder()?))
 }

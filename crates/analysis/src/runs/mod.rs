@@ -13,3 +13,4 @@ pub(crate) use copies::drop_copies;
 pub use files::{Source, Sources};
 pub(crate) use grouping::{RunFiles, group};
 pub(crate) use identity::Identity;
+pub use identity::rank_in_path;

@@ -65,7 +65,7 @@ impl<'a> Check<'a> {
     pub(crate) fn prepare_for_timing(&self, backend: &mut dyn Backend) -> Result<()> {
         let pattern = self.task.pattern;
         let fixed_point = match pattern.op() {
-            Some(ReduceOp::Sum) if pattern.in_place() => 0,
+            Some(ReduceOp::Sum | ReduceOp::MulSum) if pattern.in_place() => 0,
             Some(ReduceOp::Prod) if pattern.in_place() => 1,
             _ => return self.prepare(backend),
         };
@@ -85,7 +85,11 @@ impl<'a> Check<'a> {
             for (start, length) in pieces(segment.length, width) {
                 found.resize(length * width, 0);
                 expected.resize(length * width, 0);
-                backend.read(self.task.call.output, (at + start) * width, &mut found)?;
+                backend.read(
+                    self.task.call.output,
+                    (self.task.call.offset + at + start) * width,
+                    &mut found,
+                )?;
                 table.expand(self.seed, segment.first + start, &mut expected);
                 if found == expected {
                     continue;
@@ -133,7 +137,7 @@ impl<'a> Check<'a> {
         for (start, length) in pieces(segment.length, width) {
             piece.resize(length * width, 0);
             table.expand(self.seed, segment.first + start, &mut piece);
-            backend.write(buffer, (at + start) * width, &piece)?;
+            backend.write(buffer, (self.task.call.offset + at + start) * width, &piece)?;
         }
         Ok(())
     }
@@ -152,7 +156,9 @@ impl<'a> Check<'a> {
             Operation::ReduceScatter { counts, .. } => one(None, before_me(counts)),
             Operation::Broadcast { root, .. } => one(Some(*root), 0),
             Operation::Scatter { counts, root } => one(Some(*root), before_me(counts)),
-            Operation::AllGather { counts } | Operation::Gather { counts, .. } => {
+            Operation::AllGather { counts }
+            | Operation::Hypercube { counts }
+            | Operation::Gather { counts, .. } => {
                 counts.iter().enumerate().map(|(member, &count)| from(member, 0, count)).collect()
             }
             Operation::AllToAll { receive, .. } => {

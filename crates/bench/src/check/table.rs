@@ -7,6 +7,8 @@
 use half::{bf16, f16};
 use rankwise_schema::DType;
 
+use crate::float8::Float8;
+
 pub(super) const CLASSES: usize = 1 << CLASS_BITS;
 const CLASS_BITS: u32 = 10;
 
@@ -47,10 +49,11 @@ impl Table {
     pub(super) fn of_floats(dtype: DType, value: impl Fn(usize) -> f64) -> Self {
         let mut bytes = Vec::with_capacity(CLASSES * dtype.size());
         for value in (0..CLASSES).map(value) {
-            match dtype {
-                DType::Float16 => bytes.extend(f16::from_f64(value).to_ne_bytes()),
-                DType::BFloat16 => bytes.extend(bf16::from_f64(value).to_ne_bytes()),
-                DType::Float32 => bytes.extend((value as f32).to_ne_bytes()),
+            match (dtype, Float8::of(dtype)) {
+                (_, Some(format)) => bytes.push(format.encode(value as f32)),
+                (DType::Float16, _) => bytes.extend(f16::from_f64(value).to_ne_bytes()),
+                (DType::BFloat16, _) => bytes.extend(bf16::from_f64(value).to_ne_bytes()),
+                (DType::Float32, _) => bytes.extend((value as f32).to_ne_bytes()),
                 _ => bytes.extend(value.to_ne_bytes()),
             }
         }
@@ -92,6 +95,9 @@ impl Table {
 }
 
 pub(super) fn decode_float(dtype: DType, element: &[u8]) -> f64 {
+    if let Some(format) = Float8::of(dtype) {
+        return format.decode(element[0]).into();
+    }
     match dtype {
         DType::Float16 => bytemuck::pod_read_unaligned::<f16>(element).to_f64(),
         DType::BFloat16 => bytemuck::pod_read_unaligned::<bf16>(element).to_f64(),

@@ -6,6 +6,7 @@
 use rankwise_schema::{DType, ReduceOp};
 
 use super::table::{CLASSES, Table, class_of, mix};
+use crate::backend::factor;
 use crate::pattern::Pattern;
 
 pub(super) struct Values {
@@ -23,22 +24,25 @@ pub(super) struct Values {
 
 impl Values {
     pub(super) fn new(pattern: &Pattern, seed: u64) -> Self {
-        use ReduceOp::{Adasum, Avg, BAnd, BOr, Max, Min, Prod, Sum};
+        use ReduceOp::{Adasum, Avg, BAnd, BOr, Max, Min, MulSum, Prod, Sum};
         let &Pattern { members, dtype, bits, .. } = pattern;
         let op = pattern.op().map(|op| match (dtype, op) {
             (DType::Bool, Sum | Max) => BOr,
             (DType::Bool, Prod | Min) => BAnd,
             _ => op,
         });
+        let exact = largest_exact(dtype);
         let contributors = members.min(match op {
-            Some(Sum | Avg) => 16,
+            Some(Sum | Avg | MulSum) => 16.min(exact as usize / 4),
             Some(Prod) => 4,
             Some(BAnd | BOr) => 2,
             _ => members,
         });
-        let exact = largest_exact(dtype);
         let limit = match op {
             Some(Sum | Avg) => exact / contributors as i64,
+            Some(MulSum) => exact / (2 * contributors as i64),
+            // Their fractions are too short for powers of 3.
+            Some(Prod) if dtype.is_float8() => 2,
             Some(Prod) => 3,
             Some(Adasum) => 64,
             _ => exact,
@@ -52,10 +56,11 @@ impl Values {
 
     /// The reduction of all members' inputs of `count` elements.
     pub(super) fn reduced(&self, count: usize) -> Table {
+        let op = self.op.unwrap_or(ReduceOp::Sum);
+        let term = |member, class| factor(op, member) as i64 * self.value(member, class);
         let fold = |class, combine: fn(i64, i64) -> i64| {
-            (1..self.members).fold(self.value(0, class), |so_far, member| {
-                combine(so_far, self.value(member, class))
-            })
+            (1..self.members)
+                .fold(term(0, class), |so_far, member| combine(so_far, term(member, class)))
         };
         let sum = |class| fold(class, |a, b| a + b);
         let combine: fn(i64, i64) -> i64 = match self.op {
@@ -66,7 +71,7 @@ impl Values {
             Some(ReduceOp::Avg) => {
                 return Table::of_integers(self.dtype, |c| sum(c) / self.members as i64);
             }
-            Some(ReduceOp::Sum) | None => |a, b| a + b,
+            Some(ReduceOp::Sum | ReduceOp::MulSum) | None => |a, b| a + b,
             Some(ReduceOp::Prod) => |a, b| a * b,
             Some(ReduceOp::Min) => i64::min,
             Some(ReduceOp::Max) => i64::max,
@@ -154,6 +159,8 @@ impl Values {
 /// The type holds every whole number up to this one.
 fn largest_exact(dtype: DType) -> i64 {
     match dtype {
+        DType::Float8E5M2 => 1 << 3,
+        DType::Float8E4M3 => 1 << 4,
         DType::BFloat16 => 1 << 8,
         DType::Float16 => 1 << 11,
         DType::Float32 => 1 << 24,

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use rankwise_collectives::{Communicator, QuantisedTimes, Result, Transfer, Untyped};
+use rankwise_schema::DType;
 
+use super::composed;
 use super::memory::Unclaimed;
 use crate::{Operation, RankCall};
 
@@ -35,7 +37,10 @@ impl Quantising {
 }
 
 /// The spare memory that [`bind`] claims for this call.
-pub(super) fn spare_bytes(call: &RankCall) -> usize {
+pub(super) fn spare_bytes(call: &RankCall, group: &Communicator) -> usize {
+    if call.is_composed_reduction() {
+        return composed::spare_bytes(call, group);
+    }
     let Operation::Messages { count, ref from, window, .. } = call.operation else { return 0 };
     let message_bytes = count * call.dtype.size();
     (depth(message_bytes, window) - 1) * from.len() * message_bytes
@@ -50,26 +55,37 @@ pub(super) fn bind<'a>(
     let (read, written) = call.operation.lengths(group.rank());
     let [read, written] = [read, written].map(|count| count * call.dtype.size());
     match call.operation {
+        _ if call.is_composed_reduction() => Ok(composed::reduction(call, group, memory)),
+        Operation::Hypercube { .. } => {
+            let input = memory.claim(call, call.input, read);
+            Ok(composed::hypercube(group, input, memory.claim(call, call.output, written)))
+        }
         Operation::Barrier => Ok(repeating(move || group.barrier())),
         Operation::Messages { .. } => Ok(messages(call, group, [read, written], memory)),
         Operation::Reduce { root, .. } if root != group.rank() => {
-            in_place(call, group, None, memory.claim(call.input, read), quantising)
+            in_place(call, group, None, memory.claim(call, call.input, read), quantising)
         }
         Operation::Broadcast { root, .. } if root != group.rank() => {
-            in_place(call, group, None, memory.claim(call.output, written), quantising)
+            in_place(call, group, None, memory.claim(call, call.output, written), quantising)
         }
         Operation::AllReduce { .. } | Operation::Reduce { .. } | Operation::Broadcast { .. } => {
-            let source = (call.input != call.output).then(|| &*memory.claim(call.input, read));
-            in_place(call, group, source, memory.claim(call.output, written), quantising)
+            let source =
+                (call.input != call.output).then(|| &*memory.claim(call, call.input, read));
+            in_place(call, group, source, memory.claim(call, call.output, written), quantising)
         }
         _ => {
-            let input = memory.claim(call.input, read);
-            chunked(call, group, input, memory.claim(call.output, written), quantising)
+            let input = memory.claim(call, call.input, read);
+            chunked(call, group, input, memory.claim(call, call.output, written), quantising)
         }
     }
 }
 
-fn repeating<'a>(mut call: impl FnMut() -> Result<()> + 'a) -> Bound<'a> {
+/// The engines lack the 8-bit floats, which they can move as bytes.
+fn engine_type(call: &RankCall) -> DType {
+    if call.dtype.is_float8() { DType::UInt8 } else { call.dtype }
+}
+
+pub(super) fn repeating<'a>(mut call: impl FnMut() -> Result<()> + 'a) -> Bound<'a> {
     Box::new(move |repeats| (0..repeats).try_for_each(|_| call()))
 }
 
@@ -81,16 +97,17 @@ fn in_place<'a>(
     data: &'a mut [u8],
     quantising: &'a Quantising,
 ) -> Result<Bound<'a>> {
+    let dtype = engine_type(call);
     macro_rules! on_data {
         (|$data:ident| $call:expr) => {
             match source {
                 None => {
-                    let mut $data = Untyped::new(call.dtype, data)?;
+                    let mut $data = Untyped::new(dtype, data)?;
                     repeating(move || $call)
                 }
                 Some(source) => repeating(move || {
                     data.copy_from_slice(source);
-                    let mut $data = Untyped::new(call.dtype, &mut *data)?;
+                    let mut $data = Untyped::new(dtype, &mut *data)?;
                     $call
                 }),
             }
@@ -124,7 +141,8 @@ fn chunked<'a>(
     output: &'a mut [u8],
     quantising: &'a Quantising,
 ) -> Result<Bound<'a>> {
-    let (input, mut output) = (Untyped::new(call.dtype, input)?, Untyped::new(call.dtype, output)?);
+    let dtype = engine_type(call);
+    let (input, mut output) = (Untyped::new(dtype, input)?, Untyped::new(dtype, output)?);
     // Chunks of one size let the engine use its plain form.
     let are_even = |counts: &[usize]| counts.iter().all(|&count| count == counts[0]);
     let tally = |times| quantising.add(times);
@@ -171,8 +189,8 @@ fn messages<'a>(
     let Operation::Messages { count, ref to, ref from, window } = call.operation else {
         unreachable!("only messages come here");
     };
-    let input: &[u8] = memory.claim(call.input, read);
-    let mut output = memory.claim(call.output, written);
+    let input: &[u8] = memory.claim(call, call.input, read);
+    let mut output = memory.claim(call, call.output, written);
     let message_bytes = count * call.dtype.size();
     let (depth, each_round) = (depth(message_bytes, window), from.len() + to.len());
     let mut transfers = Vec::with_capacity(depth * each_round);

@@ -91,8 +91,19 @@ mod tests {
 
     fn operands(kind: KernelKind) -> Operands {
         let (dims, dtype) = ([2, 3, 1], DType::Float32);
-        let kernel =
-            Kernel { kind, dims, dtype, tables: 2, rows: 1, width: 3, batch: 1, bag: 4, count: 1 };
+        let kernel = Kernel {
+            kind,
+            dims,
+            dtype,
+            tables: 2,
+            tables_per_launch: 2,
+            uses_triton: false,
+            rows: 1,
+            width: 3,
+            batch: 1,
+            bag: 4,
+            count: 1,
+        };
         Operands { left: vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0], ..Operands::new(&kernel) }
     }
 

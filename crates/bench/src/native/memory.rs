@@ -10,7 +10,7 @@ struct Line([u8; 64]);
 #[derive(Default)]
 pub(super) struct Memory {
     buffers: Vec<Vec<Line>>,
-    /// Where all but one message of a window land.
+    /// Where all but one message of a window land, and where a composed reduction keeps its copy.
     spare: Vec<Line>,
 }
 
@@ -59,11 +59,11 @@ impl Memory {
 }
 
 impl<'a> Unclaimed<'a> {
-    /// The first `bytes` of a buffer. A call that needs none leaves the buffer to the others.
-    pub(super) fn claim(&mut self, buffer: Buffer, bytes: usize) -> &'a mut [u8] {
+    /// The `bytes` that a call uses of a buffer. One that needs none leaves it to the others.
+    pub(super) fn claim(&mut self, call: &RankCall, buffer: Buffer, bytes: usize) -> &'a mut [u8] {
         match bytes {
             0 => bytemuck::cast_slice_mut::<Line, _>(&mut []),
-            _ => &mut std::mem::take(&mut self.buffers[buffer.0])[..bytes],
+            _ => &mut std::mem::take(&mut self.buffers[buffer.0])[call.offset_bytes()..][..bytes],
         }
     }
 

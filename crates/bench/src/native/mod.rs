@@ -1,6 +1,7 @@
 //! The backend for Rankwise's own engines: shared memory, MPI, or both.
 
 mod bound;
+mod composed;
 mod kernels;
 mod memory;
 
@@ -62,7 +63,7 @@ struct BackgroundCall {
 impl BackgroundCall {
     fn start(mut self, repeats: usize) -> Request<Self> {
         self.group.clone().start(move |_| {
-            let memory = &mut self.memory.unclaimed(spare_bytes(&self.call));
+            let memory = &mut self.memory.unclaimed(spare_bytes(&self.call, &self.group));
             bind(&self.call, &self.group, memory, &Quantising::default())?(repeats)?;
             Ok(self)
         })
@@ -116,7 +117,7 @@ impl Backend for Native {
 
     fn refusal(&self, call: &RankCall) -> Option<String> {
         call.pickled.then(|| {
-            "calls on objects time Python's pickling, so they need --backend gloo or nccl".into()
+            "calls on objects measure Python's pickling, so they need --backend gloo or nccl".into()
         })
     }
 
@@ -172,7 +173,8 @@ impl Backend for Native {
             .collect();
 
         self.quantising = Quantising::default();
-        let mut memory = self.memory.unclaimed(calls.iter().map(spare_bytes).sum());
+        let spare = calls.iter().zip(&groups).map(|(call, group)| spare_bytes(call, group));
+        let mut memory = self.memory.unclaimed(spare.sum());
         let bound = (calls.iter().zip(&groups))
             .map(|(call, group)| bind(call, group, &mut memory, &self.quantising));
         let mut make = match self.operands.as_mut().filter(|_| block.kernels > 0) {

@@ -1,4 +1,9 @@
 //! Keeps the time that a job spent computing between its calls.
+//!
+//! A trace gives a call's transfer as its shortest duration among the ranks. Whatever else a rank
+//! spent on the call, such as waiting or being woken, is part of the recorded gap. So the replayed
+//! transfer is measured in the same way, and the gap is counted from its end. Counted from each
+//! rank's own return, or after a barrier, that time would be in the step twice.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -7,79 +12,82 @@ use std::{hint, thread};
 use rankwise_schema::{Collective, Schedule, ScheduledCall};
 
 /// A longer pause, as between two profiling windows, changes nothing more.
-const LONGEST_GAP: Duration = Duration::from_secs(10);
-/// A sleeping thread wakes up to about this much late, which would add up over many gaps.
+const LONGEST_GAP_US: f64 = 10e6;
+/// A sleeping thread wakes up to about this much late.
 const WAKING: Duration = Duration::from_micros(150);
 
-/// What a rank did around one call of the job.
+/// When each call of a schedule is due, counted from the start of the first step.
+pub(super) struct Timetable {
+    pub(super) starts_us: Vec<f64>,
+    /// The end of the last step.
+    pub(super) end_us: f64,
+}
+
+/// How far one rank has come.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Gap {
-    /// How long it computed with no call in flight, before this one.
-    before: Duration,
-    /// How long it went on computing during the call.
-    during: Duration,
-    /// Whether it then waited for the call to end.
-    waits: bool,
+struct Progress {
+    /// In the job: when its calls so far had all ended.
+    recorded_us: f64,
+    /// Here: up to when it has computed.
+    computed_us: f64,
+    /// Here: when its last call ends. Its calls run one at a time.
+    transferred_us: f64,
 }
 
-/// Goes through one rank's calls as they were recorded.
-pub(super) struct Recording {
-    /// When the calls so far had all ended, measured from the schedule's first call.
-    ended_us: f64,
-    last_step_end_us: f64,
-}
-
-impl Recording {
-    pub(super) fn new(schedule: &Schedule) -> Self {
+impl Timetable {
+    /// The job's timetable, had its calls taken `transfers_us`.
+    pub(super) fn new(schedule: &Schedule, transfers_us: &[f64]) -> Self {
         let steps = schedule.steps.unwrap_or_default();
-        Self { ended_us: -steps.lead_us, last_step_end_us: steps.total_us - steps.lead_us }
-    }
-
-    pub(super) fn next(&mut self, call: &ScheduledCall) -> Gap {
-        let start_us = call.start_us.unwrap_or(self.ended_us);
-        let (recorded_us, hidden_us) = (call.recorded_us.unwrap_or(0.0), call.hidden_us);
-        let gap = Gap {
-            before: duration(start_us - self.ended_us),
-            during: duration(start_us + hidden_us.unwrap_or(0.0) - start_us.max(self.ended_us)),
-            waits: hidden_us.is_none_or(|hidden_us| hidden_us < recorded_us),
+        let gap = |us: f64| us.clamp(0.0, LONGEST_GAP_US);
+        let mut ranks = vec![Progress::default(); schedule.ranks];
+        let mut starts_us = Vec::with_capacity(transfers_us.len());
+        for (call, transfer_us) in schedule.calls.iter().zip(transfers_us) {
+            let takers = participants(schedule, call);
+            let began =
+                |rank: &Progress| call.start_us.map_or(rank.recorded_us, |us| steps.lead_us + us);
+            let mut start_us = 0.0_f64;
+            for &rank in &takers {
+                let rank = &mut ranks[rank];
+                rank.computed_us += gap(began(rank) - rank.recorded_us);
+                start_us = start_us.max(rank.computed_us).max(rank.transferred_us);
+            }
+            let (recorded_us, hidden_us) = (call.recorded_us.unwrap_or(0.0), call.hidden_us);
+            for &rank in &takers {
+                let rank = &mut ranks[rank];
+                let began_us = began(rank);
+                rank.computed_us +=
+                    gap(began_us + hidden_us.unwrap_or(0.0) - began_us.max(rank.recorded_us));
+                rank.recorded_us = rank.recorded_us.max(began_us + recorded_us);
+                rank.transferred_us = start_us + transfer_us;
+                // A call that the job did not wait for runs on into the gaps after it.
+                if hidden_us.is_none_or(|hidden_us| hidden_us < recorded_us) {
+                    rank.computed_us = rank.computed_us.max(rank.transferred_us);
+                }
+            }
+            starts_us.push(start_us);
+        }
+        let end = |rank: &Progress| {
+            (rank.computed_us + gap(steps.total_us - rank.recorded_us)).max(rank.transferred_us)
         };
-        self.ended_us = self.ended_us.max(start_us + recorded_us);
-        gap
-    }
-
-    /// The rest of the last step.
-    pub(super) fn rest(&self) -> Gap {
-        Gap { before: duration(self.last_step_end_us - self.ended_us), ..Gap::default() }
+        Self { starts_us, end_us: ranks.iter().map(end).fold(0.0, f64::max) }
     }
 }
 
-fn duration(us: f64) -> Duration {
-    Duration::try_from_secs_f64(us / 1e6).unwrap_or_default().min(LONGEST_GAP)
+/// The ranks that make the call. A message has only two, whatever its group.
+fn participants(schedule: &Schedule, call: &ScheduledCall) -> Vec<usize> {
+    let members = &schedule.groups[call.group];
+    match call.peer.filter(|_| call.collective == Collective::Send) {
+        Some(peer) => vec![members[call.root.unwrap_or(0)], members[peer]],
+        None => members.clone(),
+    }
 }
 
-/// The moment up to which a rank would have been computing. A call that the job did not wait for
-/// runs into the gaps after it, rather than putting them off.
-pub(super) struct ComputeClock(Instant);
-
-impl ComputeClock {
-    pub(super) fn start() -> Self {
-        Self(Instant::now())
-    }
-
-    /// Stays idle until the call is due.
-    pub(super) fn before_call(&mut self, gap: Gap) {
-        self.0 += gap.before;
-        thread::sleep(self.0.saturating_duration_since(Instant::now() + WAKING));
-        while Instant::now() < self.0 {
-            hint::spin_loop();
-        }
-    }
-
-    pub(super) fn after_call(&mut self, gap: Gap) {
-        self.0 += gap.during;
-        if gap.waits {
-            self.0 = self.0.max(Instant::now());
-        }
+/// Stays idle until so long after `origin`.
+pub(super) fn idle_until(origin: Instant, us: f64) {
+    let due = origin + Duration::try_from_secs_f64(us / 1e6).unwrap_or_default();
+    thread::sleep(due.saturating_duration_since(Instant::now() + WAKING));
+    while Instant::now() < due {
+        hint::spin_loop();
     }
 }
 
@@ -121,23 +129,36 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_gaps_and_what_was_waited_for_add_up_to_the_step() {
+    fn a_transfer_changes_the_step_only_where_the_job_waited_for_it() {
         let mut steps = RecordedSteps::default();
         (steps.count, steps.lead_us, steps.total_us) = (1, 1000.0, 9000.0);
-        let mut schedule = Schedule::new(1);
+        let mut schedule = Schedule::new(3);
         schedule.steps = Some(steps);
-        let mut recording = Recording::new(&schedule);
-        // A hidden call, one that begins during it and is partly hidden, and a blocking one.
-        let calls =
-            [(0.0, 2000.0, Some(2000.0)), (1000.0, 3000.0, Some(2500.0)), (5000.0, 1000.0, None)];
-        let gaps = calls.map(|(start_us, recorded_us, hidden_us)| {
-            let mut call = ScheduledCall::new(Collective::Barrier, 0, DType::UInt8, 0);
+        // A hidden call, a partly hidden one, and a blocking one that involves a third rank.
+        for (members, start_us, recorded_us, hidden_us) in [
+            ([0, 1], 0.0, 1000.0, Some(1000.0)),
+            ([0, 1], 2000.0, 2000.0, Some(1500.0)),
+            ([1, 2], 5000.0, 1000.0, None),
+        ] {
+            let group = schedule.group(&members);
+            let mut call = ScheduledCall::new(Collective::Barrier, group, DType::UInt8, 0);
             (call.start_us, call.recorded_us) = (Some(start_us), Some(recorded_us));
             call.hidden_us = hidden_us;
-            let gap = recording.next(&call);
-            (gap.before.as_micros(), gap.during.as_micros(), gap.waits)
-        });
-        assert_eq!(gaps, [(1000, 2000, false), (0, 1500, true), (1000, 0, true)]);
-        assert_eq!(recording.rest().before.as_micros(), 2000);
+            schedule.calls.push(call);
+        }
+        let recorded = Timetable::new(&schedule, &[1000.0, 2000.0, 1000.0]);
+        assert_eq!((recorded.starts_us, recorded.end_us), (vec![1000.0, 3000.0, 6000.0], 9000.0));
+        for (transfers_us, end_us) in [
+            ([0.0, 2000.0, 1000.0], 9000.0),
+            ([2000.0, 2000.0, 1000.0], 9000.0),
+            ([2500.0, 2000.0, 1000.0], 9500.0),
+            ([1000.0, 2000.0, 1700.0], 9700.0),
+        ] {
+            assert_eq!(Timetable::new(&schedule, &transfers_us).end_us, end_us, "{transfers_us:?}");
+        }
+        // Without the third rank, whose recorded wait would stay, all that was exposed is saved.
+        schedule.calls[2].group = 0;
+        schedule.ranks = 2;
+        assert_eq!(Timetable::new(&schedule, &[0.0; 3]).end_us, 9000.0 - 500.0 - 1000.0);
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use execution::ExecutionTrace;
 pub use gaps::copy_times;
-use gaps::{ComputeClock, Gap, Recording};
+use gaps::{Timetable, idle_until};
 pub use param::ParamTrace;
 use rankwise_schema::{
     BenchRow, Collective, DType, ReduceOp, ReplayedStep, Schedule, ScheduledCall, Timing,
@@ -36,7 +36,7 @@ pub struct Replay {
     pub passes: Option<usize>,
     /// Stay idle between calls for as long as the job did.
     pub gaps: bool,
-    /// Let a call's group meet, untimed, before it. Gaps imply this, since sleepers wake unevenly.
+    /// Let a call's group meet, untimed, before it.
     pub barriers: bool,
     /// Check every call's result.
     pub check: bool,
@@ -67,13 +67,12 @@ struct Step<'a> {
     task: Option<Task<'a>>,
     group: GroupId,
     row: usize,
-    gap: Gap,
 }
 
 /// What this rank has found for one row.
 #[derive(Clone, Copy, Default)]
 struct Tally {
-    time: Duration,
+    time_us: f64,
     calls: usize,
     verdict: Verdict,
 }
@@ -96,16 +95,15 @@ impl Replay {
             let kind = Kind { collective, bytes, dtype, op, members, recorded_ranks };
             rows.entry(kind).or_default().push(index);
         }
-        let (steps, rest) = steps(&schedule, &patterns, &rows, session.rank);
+        let steps = steps(&schedule, &patterns, &rows, session.rank);
 
         let mut needs = Needs::default();
         let tasks = steps.iter().filter_map(|step| step.task.as_ref());
         tasks.for_each(|task| session.require(&mut needs, task));
-        let buffer_bytes = needs.buffer_bytes;
+        let buffer_bytes = needs.buffer_bytes.clone();
         // The first group is the world, which exists already.
         session.start(needs, &schedule.groups[1..])?;
-        let meets = self.barriers || self.gaps;
-        let timing = if meets { Timing::AfterBarrier } else { Timing::BackToBack };
+        let timing = if self.barriers { Timing::AfterBarrier } else { Timing::BackToBack };
         let mut notes = schedule.notes.clone();
         if self.gaps && schedule.calls.iter().any(|call| call.start_us.is_none()) {
             notes.push("Calls with no recorded start time are replayed without a gap.".into());
@@ -124,15 +122,33 @@ impl Replay {
         }
 
         // Calls of all types follow each other in the same buffers, and only zeros stay harmless.
-        session.clear(buffer_bytes)?;
-        let mut passes_us = vec![self.pass(&mut session, &steps, rest, &mut tallies)?];
-        let fitting = microseconds(BUDGET) / passes_us[0];
-        for _ in 1..self.passes.unwrap_or(MOST_CHOSEN_PASSES.min(fitting as usize)) {
-            passes_us.push(self.pass(&mut session, &steps, rest, &mut tallies)?);
+        session.clear(&buffer_bytes)?;
+        let recorded = schedule.calls.iter().map(|call| call.recorded_us.unwrap_or(0.0));
+        let mut timetable =
+            self.gaps.then(|| Timetable::new(&schedule, &recorded.collect::<Vec<_>>()));
+        let (mut passes, mut ends_us) = (self.passes, Vec::new());
+        let mut transfers_us = vec![0.0; schedule.calls.len()];
+        let mut done = 0;
+        while passes.is_none_or(|passes| done < passes) {
+            let mut own_us = vec![f64::INFINITY; schedule.calls.len()];
+            let pass_us = self.pass(&mut session, &steps, timetable.as_ref(), &mut own_us)?;
+            for step in steps.iter().filter(|step| step.task.is_some()) {
+                tallies[step.row].time_us += own_us[step.index];
+                tallies[step.row].calls += 1;
+            }
+            if let Some(timetable) = &mut timetable {
+                // The next pass keeps to the times that this one has shown to be possible.
+                let shortest_us = session.share_each(&own_us, f64::min)?;
+                *timetable = Timetable::new(&schedule, &shortest_us);
+                ends_us.push(timetable.end_us);
+                transfers_us.iter_mut().zip(shortest_us).for_each(|(sum, us)| *sum += us);
+            }
+            passes.get_or_insert(MOST_CHOSEN_PASSES.min((microseconds(BUDGET) / pass_us) as usize));
+            done += 1;
         }
         report(Event::Progress);
         if let Some(recorded) = schedule.steps.filter(|_| self.gaps) {
-            let pass_us = Sorted::new(passes_us).map_or(0.0, |us| us.median());
+            let pass_us = Sorted::new(ends_us).map_or(0.0, |us| us.median());
             let mut step = ReplayedStep::default();
             step.count = recorded.count;
             step.recorded_us = recorded.total_us / recorded.count as f64;
@@ -142,8 +158,10 @@ impl Replay {
 
         for ((kind, indices), tally) in rows.iter().zip(tallies) {
             let mut row = blank_row(kind, indices.iter().map(|&index| &schedule.calls[index]));
-            let mean_us = (tally.calls > 0).then(|| microseconds(tally.time) / tally.calls as f64);
+            let mean_us = (tally.calls > 0).then(|| tally.time_us / tally.calls as f64);
             session.share_times(mean_us)?.fill(&mut row, kind.collective.bus_factor(kind.members));
+            let total_us: f64 = indices.iter().map(|&index| transfers_us[index]).sum();
+            row.replayed_us = self.gaps.then(|| total_us / (done * indices.len()) as f64);
             let wrong = session.share(&[tally.verdict.wrong])?.iter().sum();
             row.wrong = self.check.then_some(wrong);
             report(Event::Row(Box::new(row)));
@@ -151,33 +169,32 @@ impl Replay {
         Ok(())
     }
 
-    /// Returns the microseconds that the slowest rank took. `rest` follows the last call.
+    /// Puts the time of each of this rank's calls into `own_us`, and returns the microseconds that
+    /// the slowest rank took for all.
     fn pass(
         &self,
         session: &mut Session<'_>,
         steps: &[Step<'_>],
-        rest: Gap,
-        tallies: &mut [Tally],
+        timetable: Option<&Timetable>,
+        own_us: &mut [f64],
     ) -> Result<f64> {
         session.barrier()?;
-        let (start, mut clock) = (Instant::now(), ComputeClock::start());
+        let origin = Instant::now();
         for step in steps {
-            if self.gaps {
-                clock.before_call(step.gap);
+            if let Some(timetable) = timetable {
+                idle_until(origin, timetable.starts_us[step.index]);
             }
             let call = step.task.as_ref().map(|task| std::slice::from_ref(&task.call));
-            let barrier = (self.barriers || self.gaps).then_some(step.group);
+            let barrier = self.barriers.then_some(step.group);
             let laps = session.run(&Block { barrier, ..Block::once(call.unwrap_or_default()) })?;
-            clock.after_call(step.gap);
             if call.is_some() {
-                tallies[step.row].time += laps[0];
-                tallies[step.row].calls += 1;
+                own_us[step.index] = microseconds(laps[0]);
             }
         }
-        if self.gaps {
-            clock.before_call(rest);
+        if let Some(timetable) = timetable {
+            idle_until(origin, timetable.end_us);
         }
-        session.largest(microseconds(start.elapsed()))
+        session.largest(microseconds(origin.elapsed()))
     }
 }
 
@@ -211,26 +228,24 @@ fn pattern(call: &ScheduledCall, schedule: &Schedule) -> Pattern {
     Pattern::new(shape, members, call.dtype)
 }
 
-/// The calls of the groups that this rank belongs to, and the gap after the last.
+/// The calls of the groups that this rank belongs to.
 fn steps<'a>(
     schedule: &Schedule,
     patterns: &'a [Pattern],
     rows: &BTreeMap<Kind, Vec<usize>>,
     rank: usize,
-) -> (Vec<Step<'a>>, Gap) {
+) -> Vec<Step<'a>> {
     let mut row_of = vec![0; patterns.len()];
     for (row, indices) in rows.values().enumerate() {
         indices.iter().for_each(|&index| row_of[index] = row);
     }
-    let mut recording = Recording::new(schedule);
     let step = |(index, call): (usize, &ScheduledCall)| {
         let member = schedule.groups[call.group].binary_search(&rank).ok()?;
         let group = GroupId(call.group);
-        let task = patterns[index].task(GroupPlace { group, member }, Lane::First);
-        Some(Step { index, task, group, row: row_of[index], gap: recording.next(call) })
+        let task = patterns[index].task(GroupPlace { group, member }, Lane::FIRST);
+        Some(Step { index, task, group, row: row_of[index] })
     };
-    let steps = schedule.calls.iter().enumerate().filter_map(step).collect();
-    (steps, recording.rest())
+    schedule.calls.iter().enumerate().filter_map(step).collect()
 }
 
 fn blank_row<'a>(kind: &Kind, calls: impl ExactSizeIterator<Item = &'a ScheduledCall>) -> BenchRow {

@@ -1,4 +1,4 @@
-//! The things that can be measured, under PARAM's names.
+//! The things that can be measured, under the names of PARAM and nccl-tests.
 
 use std::fmt;
 use std::str::FromStr;
@@ -27,6 +27,7 @@ pub enum Benchmark {
     Incast,
     Multicast,
     SendRecv,
+    Hypercube,
     Barrier,
     PointToPoint,
     AllGatherObject,
@@ -55,6 +56,7 @@ impl Benchmark {
         Incast,
         Multicast,
         SendRecv,
+        Hypercube,
         Barrier,
     ];
     /// Those that only `torch.distributed` has.
@@ -80,6 +82,7 @@ impl Benchmark {
             Incast => "incast",
             Multicast => "multicast",
             SendRecv => "sendrecv",
+            Hypercube => "hypercube",
             Barrier => "barrier",
             PointToPoint => "pt2pt",
             AllGatherObject => "all_gather_object",
@@ -92,7 +95,9 @@ impl Benchmark {
             AllReduce => Collective::AllReduce,
             Reduce => Collective::Reduce,
             Broadcast | BroadcastObjectList => Collective::Broadcast,
-            AllGather | AllGatherBase | AllGatherV | AllGatherObject => Collective::AllGather,
+            AllGather | AllGatherBase | AllGatherV | AllGatherObject | Hypercube => {
+                Collective::AllGather
+            }
             Gather => Collective::Gather,
             Scatter => Collective::Scatter,
             ReduceScatter | ReduceScatterBase | ReduceScatterV => Collective::ReduceScatter,

@@ -2,7 +2,7 @@
 
 use rankwise_schema::{Collective, DType, ReduceOp};
 
-use super::{Benchmark, Sweep};
+use super::{Benchmark, Sweep, Traffic};
 use crate::Operation;
 use crate::error::{Result, refuse};
 use crate::pattern::{Pattern, Shape};
@@ -17,6 +17,14 @@ pub(super) struct Case {
     pub(super) bytes: u64,
     /// PARAM's `nElementsPerRank`.
     pub(super) elements: u64,
+}
+
+impl Case {
+    /// Bus bandwidth over size per time.
+    pub(super) fn bus_factor(&self) -> f64 {
+        let wire_share = self.pattern.bits.map_or(1.0, |bits| f64::from(bits) / 32.0);
+        self.benchmark.kind().bus_factor(self.pattern.members) * wire_share
+    }
 }
 
 /// Everything about a case but its size.
@@ -39,7 +47,9 @@ impl Series<'_> {
 
     /// Whether the size is set by something other than the sweep.
     pub(super) fn has_one_size(&self) -> bool {
-        self.benchmark == Benchmark::Barrier || self.given_split().is_some()
+        self.benchmark == Benchmark::Barrier
+            || self.given_split().is_some()
+            || matches!(self.traffic(), Some(Traffic::Bytes(_)))
     }
 
     pub(super) fn case(&self, size: u64) -> Result<Case> {
@@ -53,6 +63,7 @@ impl Series<'_> {
             _ => total,
         };
         let mut pattern = Pattern::new(shape, self.members, self.dtype);
+        pattern.offset = self.sweep.offset;
         pattern.bits = self.sweep.bits.filter(|_| bytes >= self.sweep.quantise_from_bytes);
         pattern.tensor_list = matches!(self.benchmark, AllGather | ReduceScatter | AllToAll);
         pattern.pickled = self.benchmark.is_pickled();
@@ -72,6 +83,9 @@ impl Series<'_> {
             Collective::AllReduce => (Shape::Same(Operation::AllReduce { count, op }), count),
             Collective::Reduce => (Shape::Same(Operation::Reduce { count, op, root }), count),
             Collective::Broadcast => (Shape::Same(Operation::Broadcast { count, root }), count),
+            _ if self.benchmark == Benchmark::Hypercube => {
+                chunked(&|counts| Operation::Hypercube { counts })
+            }
             Collective::AllGather => chunked(&|counts| Operation::AllGather { counts }),
             Collective::Gather => chunked(&|counts| Operation::Gather { counts, root }),
             Collective::Scatter => chunked(&|counts| Operation::Scatter { counts, root }),
@@ -81,6 +95,9 @@ impl Series<'_> {
                     // The rank that receives most sets the time. Rank 0 may receive nothing.
                     let received = |to: usize| splits.iter().map(|sent| sent[to]).sum();
                     let most = (0..members).map(received).max().unwrap_or(0);
+                    // With its own patterns, nccl-tests counts the rank that sends most too.
+                    let sent = splits.iter().map(|sent| sent.iter().sum()).max();
+                    let most = most.max(self.traffic().and(sent).unwrap_or(0));
                     (Shape::Splits(splits), most)
                 }
                 None => {
@@ -110,10 +127,15 @@ impl Series<'_> {
         }
     }
 
+    fn traffic(&self) -> Option<&Traffic> {
+        let applies = self.benchmark == Benchmark::AllToAllV && self.given_split().is_none();
+        self.sweep.traffic.as_ref().filter(|_| applies)
+    }
+
     fn chunks(&self, count: usize) -> Vec<usize> {
         let even = count / self.members;
         if let Some(split) = self.given_split() {
-            return split.clone();
+            return split[..self.members].to_vec();
         }
         let mut chunks = vec![even; self.members];
         if matches!(self.benchmark, Benchmark::AllGatherV | Benchmark::ReduceScatterV) {
@@ -131,8 +153,20 @@ impl Series<'_> {
         let table = |sent: &dyn Fn(usize, usize) -> usize| {
             Some((0..members).map(|from| (0..members).map(|to| sent(from, to)).collect()).collect())
         };
+        let turn = |from, to| (to + members - from) % members;
+        match self.traffic() {
+            Some(Traffic::Bytes(bytes)) => {
+                return Ok(table(&|from, to| bytes[from][to] as usize / self.dtype.size()));
+            }
+            Some(&Traffic::ByDistance(share)) if members > 1 => {
+                let even = count as f64 / members as f64;
+                let weight =
+                    |turn: usize| 1.0 - share + share * 2.0 * turn as f64 / (members - 1) as f64;
+                return Ok(table(&|from, to| (even * weight(turn(from, to))).round() as usize));
+            }
+            _ => {}
+        }
         if self.spreads() {
-            let turn = |from, to| (to + members - from) % members;
             let extra = |from, to| usize::from(turn(from, to) < count % members);
             return Ok(table(&|from, to| count / members + extra(from, to)));
         }
@@ -155,7 +189,8 @@ impl Series<'_> {
     fn edges(&self) -> Result<Vec<(usize, usize)>> {
         let &Self { sweep, benchmark, root, members, .. } = self;
         if members < 2 {
-            refuse!("{benchmark} needs at least 2 ranks");
+            // A rank that is alone sits out while larger groups are measured.
+            return Ok(Vec::new());
         }
         let peers = |given: &Option<Vec<usize>>| {
             let mut peers = given.clone().unwrap_or_else(|| (0..members).collect());

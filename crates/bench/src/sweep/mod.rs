@@ -6,6 +6,7 @@ mod plan;
 pub(crate) mod point_to_point;
 mod recheck;
 mod settings;
+mod validation;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -13,18 +14,19 @@ use std::time::Duration;
 use rankwise_schema::{BenchRow, OutOfPlace, Paired, Quantised, Timing};
 
 pub use benchmark::Benchmark;
-pub use settings::{Grouping, Profiling, Sizes, Step, Sweep};
+pub use settings::{Pair, Profiling, Sizes, Step, Sweep, Traffic};
 
 use crate::check::Verdict;
 use crate::error::Result;
+use crate::groups::Groups;
 use crate::matrix::{self, Links};
 use crate::pattern::{GroupPlace, Lane, Pattern, Shape, Task, calls};
 use crate::session::{Needs, Session};
 use crate::statistics::RankTimes;
 use crate::timing::{Measured, Pace, Workload};
-use crate::{Backend, Baseline, Block, Event, GroupId, Kernel, Operation};
+use crate::{Backend, Baseline, Block, Event, GroupId, Grouping, Kernel, Operation};
 use case::Case;
-use plan::Plan;
+use plan::{Plan, Row};
 use point_to_point::Exchanges;
 use recheck::Figures;
 
@@ -51,7 +53,27 @@ impl Sweep {
         baseline: Option<&Baseline>,
         report: &mut dyn FnMut(Event),
     ) -> Result<()> {
-        let mut session = Session::open(backend, &format!("{self:?}"))?;
+        let mut sweep = self.clone();
+        sweep.groupings().for_each(|grouping| *grouping = grouping.without_list());
+        let mut session = Session::open(backend, &format!("{sweep:?}"))?;
+        sweep = self.clone();
+        for grouping in sweep.groupings() {
+            *grouping = grouping.pooled(&mut session)?;
+        }
+        sweep.measure(session, baseline, report)
+    }
+
+    fn groupings(&mut self) -> impl Iterator<Item = &mut Grouping> {
+        [&mut self.grouping].into_iter().chain(self.pairs.iter_mut().map(|pair| &mut pair.grouping))
+    }
+
+    fn measure(
+        &self,
+        mut session: Session<'_>,
+        baseline: Option<&Baseline>,
+        report: &mut dyn FnMut(Event),
+    ) -> Result<()> {
+        let connected_gb = self.reports_memory.then(|| session.memory_in_use()).transpose()?;
         let plan = Plan::new(self, session.ranks)?;
         let wants_matrix = self.matrix || baseline.is_some_and(Baseline::has_matrix);
         let with_matrix = session.broadcast(Some(&wants_matrix))? && session.ranks > 1;
@@ -66,39 +88,55 @@ impl Sweep {
         };
         session.checked_as.graph_launches = self.graph_launches.min(1);
         session.checked_as.kernels = usize::from(self.kernel.is_some());
-        let places = plan.places(session.rank);
-        let groups = if plan.teams.len() > 1 { plan.teams.clone() } else { Vec::new() };
-        let mut runner = Runner { sweep: self, session, places, groups, pace };
+        let mut runner = Runner { sweep: self, session, groups: &plan.groups, pace };
 
         let mut needs = Needs { kernel: self.kernel.clone(), ..Needs::default() };
-        for (case, pair) in &plan.rows {
-            runner.require(&mut needs, case, pair.as_ref());
-        }
+        plan.rows.iter().for_each(|row| runner.require(&mut needs, row));
         if with_matrix {
             matrix::require(&runner.session, &mut needs);
         }
         let mut notes = plan.notes.clone();
         if let Some(baseline) = baseline {
-            let rows = plan.rows.iter().map(|(case, pair)| runner.blank_row(case, pair.as_ref()));
+            let rows = plan.rows.iter().map(|row| runner.blank_row(row));
             match baseline.coverage(rows, &runner.session, self) {
                 Ok(caveats) => notes.extend(caveats),
                 Err(reason) => needs.refusal = Some(reason),
             }
         }
-        runner.session.start(needs, &plan.groups())?;
+        let buffers_gb = needs.buffer_bytes.iter().sum::<usize>() as f64 / 1e9;
+        let groups: Vec<_> = plan.groups.iter().flat_map(Groups::to_create).cloned().collect();
+        runner.session.start(needs, &groups)?;
 
         let links = if with_matrix { matrix::steps(runner.session.ranks) } else { 0 };
         let mut results = runner.session.blank_results(self.timing, notes);
         results.regressions = baseline.map(|_| Vec::new());
-        results.groups = runner.groups.clone();
+        results.groups = plan.groups[0].to_create().to_vec();
         results.graph_launches = (self.graph_launches > 0).then_some(self.graph_launches);
         report(Event::Started { results, steps: plan.rows.len() + links });
         let mut figures = Figures { rows: Vec::new(), links: None };
-        for (case, pair) in &plan.rows {
-            let row = runner.measure_row(case, pair.as_ref())?;
+        for planned in &plan.rows {
+            let row = runner.measure_row(planned)?;
             figures.rows.push(row.clone());
             report(Event::Row(Box::new(row)));
             report(Event::Progress);
+        }
+        if let Some(connected_gb) = connected_gb {
+            report(Event::Note(format!(
+                "the most memory that a rank used was {connected_gb:.3} GB after connecting and \
+                 {:.3} GB after the sweep, of which the buffers took {:.3} GB",
+                runner.session.memory_in_use()?,
+                runner.session.largest(buffers_gb)?
+            )));
+        }
+        let is_right = |row: &BenchRow| row.wrong.unwrap_or(0) == 0;
+        if self.is_endless && figures.rows.iter().all(is_right) {
+            for planned in plan.rows.iter().cycle() {
+                let row = runner.measure_row(planned)?;
+                report(Event::Row(Box::new(row.clone())));
+                if !is_right(&row) {
+                    break;
+                }
+            }
         }
         if let Some(kernel) = self.kernel.as_ref().filter(|_| self.computes_only()) {
             report(Event::Row(Box::new(runner.measure_kernel(kernel)?)));
@@ -116,87 +154,107 @@ impl Sweep {
     }
 }
 
-struct Runner<'a> {
+struct Runner<'a, 'b> {
     sweep: &'a Sweep,
-    session: Session<'a>,
-    places: [GroupPlace; 2],
-    /// Empty unless several run at once.
-    groups: Vec<Vec<usize>>,
+    session: Session<'b>,
+    /// For each collective of a row.
+    groups: &'a [Groups],
     pace: Pace,
 }
 
-impl Runner<'_> {
-    fn tasks<'a>(&self, first: &'a Pattern, pair: Option<&'a Case>) -> Vec<Task<'a>> {
-        let second = pair.and_then(|pair| pair.pattern.task(self.places[1], Lane::Second));
-        first.task(self.places[0], Lane::First).into_iter().chain(second).collect()
+impl Runner<'_, '_> {
+    /// What a rank runs of each of the row's collectives.
+    fn cases<'a>(&self, row: &'a Row, rank: usize) -> Vec<&'a Case> {
+        let each = self.groups.iter().enumerate();
+        each.map(|(index, groups)| row.case(index, groups.find(rank).1.len())).collect()
     }
 
-    /// The case with a separate output, if that is wanted and the backend can do it.
-    fn out_of_place(&self, case: &Case) -> Option<Pattern> {
-        let pattern = Pattern { out_of_place: true, ..case.pattern.clone() };
-        let possible = self.session.can_make(&pattern.task(self.places[0], Lane::First)?.call);
-        (self.sweep.out_of_place && case.pattern.in_place() && possible).then_some(pattern)
+    fn own_pattern<'a>(&self, row: &'a Row) -> &'a Pattern {
+        &self.cases(row, self.session.rank)[0].pattern
     }
 
-    fn require(&self, needs: &mut Needs, case: &Case, pair: Option<&Case>) {
+    /// This rank's place for the row's collective at `index`.
+    fn place(&self, index: usize) -> GroupPlace {
+        self.groups[index].find(self.session.rank).0
+    }
+
+    /// This rank's tasks, with `first` as the pattern of the row's benchmark.
+    fn tasks<'a>(&self, row: &'a Row, first: &'a Pattern) -> Vec<Task<'a>> {
+        let paired = self.cases(row, self.session.rank).into_iter().skip(1);
+        let patterns = [first].into_iter().chain(paired.map(|case| &case.pattern)).enumerate();
+        patterns
+            .filter_map(|(index, pattern)| pattern.task(self.place(index), Lane(index)))
+            .collect()
+    }
+
+    /// The pattern with a separate output, if that is wanted and the backend can do it.
+    fn out_of_place(&self, in_place: &Pattern) -> Option<Pattern> {
+        let pattern = Pattern { out_of_place: true, ..in_place.clone() };
+        let possible = self.session.can_make(&pattern.task(self.place(0), Lane::FIRST)?.call);
+        (self.sweep.out_of_place && in_place.in_place() && possible).then_some(pattern)
+    }
+
+    fn require(&self, needs: &mut Needs, row: &Row) {
         let mut require = |tasks: &[Task<'_>]| {
             tasks.iter().for_each(|task| self.session.require(needs, task));
         };
-        require(&self.tasks(&case.pattern, pair));
-        if let Some(pattern) = self.out_of_place(case) {
-            require(&self.tasks(&pattern, pair));
+        let pattern = self.own_pattern(row);
+        require(&self.tasks(row, pattern));
+        if let Some(pattern) = self.out_of_place(pattern) {
+            require(&self.tasks(row, &pattern));
         }
-        if case.benchmark == Benchmark::PointToPoint {
-            let exchanges = Exchanges::new(&case.pattern, self.sweep.window);
-            exchanges.tests(self.places[0]).iter().for_each(|tasks| require(tasks));
+        if row.main().benchmark == Benchmark::PointToPoint {
+            let exchanges = Exchanges::new(pattern, self.sweep.window);
+            exchanges.tests(self.place(0)).iter().for_each(|tasks| require(tasks));
         }
     }
 
     /// A row that says what is measured.
-    fn blank_row(&self, case: &Case, pair: Option<&Case>) -> BenchRow {
+    fn blank_row(&self, planned: &Row) -> BenchRow {
+        let (case, paired) = (planned.main(), planned.paired().collect::<Vec<_>>());
+        let paired_bytes = paired.iter().map(|pair| pair.bytes).sum();
         let mut row = BenchRow::default();
         row.collective = case.benchmark.name().into();
-        row.op = case.pattern.op().or(pair.and_then(|pair| pair.pattern.op()));
+        row.op = [case].iter().chain(&paired).find_map(|case| case.pattern.op());
         row.dtype = (case.benchmark != Benchmark::Barrier).then_some(case.pattern.dtype);
         row.ranks = case.pattern.members;
-        row.bytes = case.bytes + pair.map_or(0, |pair| pair.bytes);
+        row.bytes = case.bytes + paired_bytes;
         row.elements = case.elements;
         row.root = case.root;
-        row.groups = (!self.groups.is_empty()).then_some(self.groups.len());
+        row.groups = Some(self.groups[0].to_create().len()).filter(|&groups| groups > 0);
         row.quantised = case.pattern.bits.map(|bits| {
             let mut figures = Quantised::default();
             figures.bits = bits;
             figures
         });
-        row.pair = pair.map(|pair| {
-            let mut figures = Paired::default();
-            figures.collective = pair.benchmark.name().into();
-            figures.bytes = pair.bytes;
-            figures.elements = match pair.benchmark {
+        row.pair = (!paired.is_empty()).then(|| {
+            let names: Vec<_> = paired.iter().map(|pair| pair.benchmark.name()).collect();
+            let elements = paired.iter().map(|pair| match pair.benchmark {
                 Benchmark::AllToAll | Benchmark::AllToAllV => pair.elements,
                 _ => pair.bytes / pair.pattern.dtype.size() as u64,
-            };
+            });
+            let mut figures = Paired::default();
+            (figures.collective, figures.bytes) = (names.join("+"), paired_bytes);
+            figures.elements = elements.sum();
             figures
         });
         row
     }
 
-    fn measure_row(&mut self, case: &Case, pair: Option<&Case>) -> Result<BenchRow> {
-        let mut row = self.blank_row(case, pair);
-        if case.benchmark == Benchmark::PointToPoint {
-            let exchanges = Exchanges::new(&case.pattern, self.sweep.window);
-            let (place, checks) = (self.places[0], self.sweep.checks);
-            exchanges.measure(&mut self.session, place, &self.pace, checks, &mut row)?;
-            self.add_groups(&mut row, 1.0);
+    fn measure_row(&mut self, planned: &Row) -> Result<BenchRow> {
+        let (mut row, pattern) = (self.blank_row(planned), self.own_pattern(planned));
+        if planned.main().benchmark == Benchmark::PointToPoint {
+            let exchanges = Exchanges::new(pattern, self.sweep.window);
+            let (place, checks) = (self.place(0), self.sweep.checks);
+            let pings =
+                exchanges.measure(&mut self.session, place, &self.pace, checks, &mut row)?;
+            self.fill(&mut row, planned, pings);
             return Ok(row);
         }
 
-        let tasks = self.tasks(&case.pattern, pair);
+        let tasks = self.tasks(planned, pattern);
         let (measured, verdict) = self.time_and_check(&tasks, row.bytes)?;
-        let wire_share = case.pattern.bits.map_or(1.0, |bits| f64::from(bits) / 32.0);
-        let bus_factor = case.benchmark.kind().bus_factor(row.ranks) * wire_share;
-        measured.ranks.fill(&mut row, bus_factor);
-        self.add_groups(&mut row, bus_factor);
+        self.fill(&mut row, planned, measured.ranks);
         (row.iterations, row.issue_us) = (measured.iterations, measured.issue_us);
         row.wrong = verdict.map(|verdict| verdict.wrong);
 
@@ -205,11 +263,12 @@ impl Runner<'_> {
             figures.transfer_us = (row.p95_us - figures.quantise_us - figures.restore_us).max(0.0);
             figures.relative_error = verdict.map(|verdict| verdict.relative_error);
         }
-        if let Some(pattern) = self.out_of_place(case) {
+        if let Some(pattern) = self.out_of_place(pattern) {
             let (measured, verdict) =
-                self.time_and_check(&self.tasks(&pattern, pair), row.bytes)?;
+                self.time_and_check(&self.tasks(planned, &pattern), row.bytes)?;
             let mut figures = OutOfPlace::default();
-            figures.p50_us = measured.ranks.percentile(50.0);
+            figures.p50_us =
+                measured.ranks.only(&self.groups[0].ranks_in_largest()).percentile(50.0);
             figures.rank_us = measured.ranks.0;
             figures.iterations = measured.iterations;
             figures.wrong = verdict.map(|verdict| verdict.wrong);
@@ -225,10 +284,23 @@ impl Runner<'_> {
         Ok(row)
     }
 
-    fn add_groups(&self, row: &mut BenchRow, bus_factor: f64) {
-        let times = RankTimes(row.rank_us.clone());
-        let figures = |members: &Vec<usize>| times.of_group(members, row.bytes, bus_factor);
-        row.by_group = self.groups.iter().map(figures).collect();
+    /// Sets the latencies and bandwidths of the row, and of each of its groups.
+    fn fill(&self, row: &mut BenchRow, planned: &Row, times: RankTimes) {
+        times.only(&self.groups[0].ranks_in_largest()).fill(row, planned.main().bus_factor());
+        self.groups[0].describe(row, |members| {
+            let cases = self.cases(planned, members[0]);
+            times.of_group(
+                members,
+                cases.iter().map(|case| case.bytes).sum(),
+                cases[0].bus_factor(),
+            )
+        });
+        row.rank_us = times.0;
+        if planned.main().benchmark == Benchmark::Hypercube {
+            // nccl-tests leaves a rank's own chunk out of both bandwidths.
+            row.algbw_gbps = row.busbw_gbps;
+            row.by_group.iter_mut().for_each(|group| group.algbw_gbps = group.busbw_gbps);
+        }
     }
 
     fn measure_kernel(&mut self, kernel: &Kernel) -> Result<BenchRow> {
@@ -244,17 +316,18 @@ impl Runner<'_> {
     fn profile(&mut self, plan: &Plan, profiling: &Profiling) -> Result<()> {
         let distance = |case: &Case| profiling.size.map_or(0, |size| size.abs_diff(case.bytes));
         let mut nearest = HashMap::new();
-        for (case, _) in &plan.rows {
+        for case in plan.rows.iter().map(Row::main) {
             let least = nearest.entry(case.benchmark.name()).or_insert(u64::MAX);
             *least = distance(case).min(*least);
         }
-        for (index, (case, pair)) in plan.rows.iter().enumerate() {
+        for (index, row) in plan.rows.iter().enumerate() {
+            let case = row.main();
             if distance(case) > nearest[case.benchmark.name()] {
                 continue;
             }
             let Case { benchmark, bytes, pattern: Pattern { dtype, .. }, .. } = case;
             let folder = format!("{}/{index}-{benchmark}-{dtype}-{bytes}", profiling.folder);
-            let tasks = self.tasks(&case.pattern, pair.as_ref());
+            let tasks = self.tasks(row, self.own_pattern(row));
             self.session.prepare_for_timing(&tasks)?;
             self.session.run(&Block {
                 calls: &calls(&tasks),
@@ -279,7 +352,7 @@ impl Runner<'_> {
         let mut calls = calls(tasks);
         if timing == Timing::WithBarrier {
             let barrier = Pattern::new(Shape::Same(Operation::Barrier), 0, self.sweep.dtypes[0]);
-            calls.extend(barrier.task(self.places[0], Lane::First).map(|task| task.call));
+            calls.extend(barrier.task(self.place(0), Lane::FIRST).map(|task| task.call));
         }
         self.session.prepare_for_timing(tasks)?;
         let workload = Workload { calls: &calls, overlap: tasks.len() > 1, timing, bytes };

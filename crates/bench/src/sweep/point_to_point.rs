@@ -26,8 +26,9 @@ impl Exchanges {
             unreachable!("a ping is made of messages");
         };
         let back: Vec<_> = edges.iter().map(|&(from, to)| (to, from)).collect();
-        let messages = |count, edges, window| {
-            Pattern::new(Shape::Messages { count, edges, window }, ping.members, ping.dtype)
+        let messages = |count, edges, window| Pattern {
+            shape: Shape::Messages { count, edges, window },
+            ..ping.clone()
         };
         Self {
             ping: ping.clone(),
@@ -41,7 +42,7 @@ impl Exchanges {
 
     /// This rank's tasks in the ping, ping-pong, one-way and two-way tests.
     pub(crate) fn tests(&self, place: GroupPlace) -> [Vec<Task<'_>>; 4] {
-        let (first, second) = (Lane::First, Lane::Second);
+        let (first, second) = (Lane::FIRST, Lane::SECOND);
         [
             [self.ping.task(place, first), None],
             [self.ping.task(place, first), self.pong.task(place, first)],
@@ -51,7 +52,7 @@ impl Exchanges {
         .map(|tasks| tasks.into_iter().flatten().collect())
     }
 
-    /// Fills in a row that has its name and size.
+    /// Fills in a row that has its name and size, and returns the times of the ping.
     pub(super) fn measure(
         &self,
         session: &mut Session<'_>,
@@ -59,7 +60,7 @@ impl Exchanges {
         pace: &Pace,
         checks: usize,
         row: &mut BenchRow,
-    ) -> Result<()> {
+    ) -> Result<RankTimes> {
         let pace = Pace { budget: pace.budget / 4, ..*pace };
         let bytes = row.bytes;
         let mut measure = |tasks: &[Task<'_>], timing| {
@@ -87,12 +88,11 @@ impl Exchanges {
         (figures.two_way_gbps, figures.total_two_way_gbps) = bandwidths(two_way, 2 * bytes);
         row.pt2pt = Some(figures);
         row.iterations = ping.iterations;
-        ping.ranks.fill(row, 1.0);
 
         for test in [&tests[0], &tests[3]] {
             let verdict = session.check_rounds(&test[..test.len().min(1)], checks)?;
             row.wrong = verdict.map(|verdict| verdict.wrong + row.wrong.unwrap_or(0));
         }
-        Ok(())
+        Ok(ping.ranks)
     }
 }

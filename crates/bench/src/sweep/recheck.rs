@@ -46,7 +46,7 @@ impl Figures {
 /// Measures what is slow until it no longer is or time is up, and reports what is left. Rank 0,
 /// which has the baseline, decides for all.
 pub(super) fn run(
-    runner: &mut Runner<'_>,
+    runner: &mut Runner<'_, '_>,
     plan: &Plan,
     mut figures: Figures,
     baseline: Option<&Baseline>,
@@ -98,7 +98,7 @@ pub(super) fn run(
 }
 
 fn measure_again(
-    runner: &mut Runner<'_>,
+    runner: &mut Runner<'_, '_>,
     plan: &Plan,
     figures: &mut Figures,
     subject: Subject,
@@ -106,8 +106,7 @@ fn measure_again(
 ) -> Result<()> {
     match subject {
         Subject::Row(index) => {
-            let (case, pair) = &plan.rows[index];
-            let mut row = runner.measure_row(case, pair.as_ref())?;
+            let mut row = runner.measure_row(&plan.rows[index])?;
             // A later measurement must not hide wrong elements.
             row.wrong = row.wrong.max(figures.rows[index].wrong);
             figures.rows[index] = row.clone();

@@ -3,7 +3,7 @@
 use rankwise_schema::{DType, ReduceOp, Timing};
 
 use super::Benchmark;
-use crate::Kernel;
+use crate::{Grouping, Kernel};
 
 /// Every combination of benchmark, type, operator, root and size. The default is what
 /// `rankwise bench` measures with no flags.
@@ -30,14 +30,18 @@ pub struct Sweep {
     /// Elements by rank, in place of `sizes`: those that every rank receives from it in
     /// `all_to_allv`, or its chunk in `reduce_scatter_v`.
     pub out_split: Option<Vec<usize>>,
+    /// The traffic of `all_to_allv`, if no split is given.
+    pub traffic: Option<Traffic>,
+    /// The elements to leave unused at the start of each buffer, so that the data is misaligned.
+    pub offset: usize,
     /// Spread a size that does not divide evenly over `all_to_all_single`'s peers, even if some
     /// get nothing, rather than rounding it down.
     pub spread_remainder: bool,
     /// How the ranks are split into groups that run at once.
     pub grouping: Grouping,
-    /// A second collective to keep in flight with each benchmark.
-    pub pair: Option<Benchmark>,
-    /// The second collective's size for each of `sizes`, if it differs.
+    /// Other collectives to keep in flight with each benchmark.
+    pub pairs: Vec<Pair>,
+    /// Their size for each of `sizes`, if it differs.
     pub pair_sizes: Option<Vec<u64>>,
     /// Messages in flight in the point-to-point bandwidth tests.
     pub window: usize,
@@ -67,6 +71,10 @@ pub struct Sweep {
     pub graph_launches: usize,
     /// Run rows once more under the PyTorch profiler.
     pub profiling: Option<Profiling>,
+    /// Repeat the sweep until the process is stopped, or an element is wrong.
+    pub is_endless: bool,
+    /// End with a note on the memory in use.
+    pub reports_memory: bool,
     /// What the reader of the results should know about these settings.
     pub notes: Vec<String>,
 }
@@ -94,9 +102,11 @@ impl Default for Sweep {
             destinations: None,
             in_split: None,
             out_split: None,
+            traffic: None,
+            offset: 0,
             spread_remainder: false,
             grouping: Grouping::Modulo(1),
-            pair: None,
+            pairs: Vec::new(),
             pair_sizes: None,
             window: 100,
             bits: None,
@@ -112,6 +122,8 @@ impl Default for Sweep {
             kernel: None,
             graph_launches: 0,
             profiling: None,
+            is_endless: false,
+            reports_memory: false,
             notes: Vec::new(),
         }
     }
@@ -142,16 +154,21 @@ pub enum Step {
     Add(u64),
 }
 
-/// An operation on a rank's number. Ranks with the same result form a group.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Grouping {
-    /// The remainder after dividing by this.
-    Modulo(usize),
-    /// The quotient after dividing by this.
-    Divide(usize),
-    /// Bitwise and.
-    And(usize),
-    /// Bitwise or.
-    Or(usize),
+/// A collective that is kept in flight with each benchmark.
+#[derive(Clone, Debug)]
+pub struct Pair {
+    /// What it does.
+    pub benchmark: Benchmark,
+    /// Its groups. They are created apart from the benchmark's, since a group runs its calls in order.
+    pub grouping: Grouping,
+}
+
+/// What the ranks send each other in nccl-tests' `alltoallv`.
+#[derive(Clone, Debug)]
+pub enum Traffic {
+    /// This share of the size, from 0 to 1, is dealt out in proportion to how many places after
+    /// the sender each rank comes. The rest is dealt out evenly.
+    ByDistance(f64),
+    /// Bytes, `[from][to]`, in place of the sweep's sizes. The table is square.
+    Bytes(Vec<Vec<u64>>),
 }

@@ -5,14 +5,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rankwise_bench::{Benchmark, Block, Buffer, GroupId, Operation, RankCall, Sweep};
 use rankwise_schema::{BenchRow, DType, ReduceOp};
 
-use crate::harness::{Ran, brief, on_ranks, rows};
+use crate::harness::{Ran, brief, on_ranks, rows, steady};
 
 /// Every benchmark that moves data, with every type and operator.
 fn everything(size: u64) -> Sweep {
     let mut sweep = brief(Benchmark::COLLECTIVES, &[size]);
     sweep.benchmarks.retain(|&benchmark| benchmark != Benchmark::Barrier);
     sweep.benchmarks.push(Benchmark::PointToPoint);
-    (sweep.dtypes, sweep.ops) = (DType::ALL.to_vec(), ReduceOp::ALL.to_vec());
+    sweep.dtypes = [DType::ALL, &[DType::Float8E4M3, DType::Float8E5M2]].concat();
+    sweep.ops = [ReduceOp::ALL, &[ReduceOp::MulSum]].concat();
     (sweep.root, sweep.window) = (Some(1), 2);
     sweep
 }
@@ -25,7 +26,7 @@ fn names(rows: &[BenchRow], keep: impl Fn(u64) -> bool) -> Vec<String> {
 #[test]
 fn a_sound_engine_passes() {
     let mut sweep = everything(1000);
-    sweep.out_of_place = true;
+    (sweep.out_of_place, sweep.offset) = (true, 3);
     let rows = rows(&sweep, 3, &|_| {});
     assert!(rows.len() > 500);
     assert_eq!(names(&rows, |wrong| wrong > 0), [""; 0]);
@@ -35,7 +36,7 @@ fn a_sound_engine_passes() {
 fn results_stay_exact_in_a_group_larger_than_those_who_contribute() {
     let mut sweep = everything(4000);
     sweep.benchmarks = vec![Benchmark::AllReduce];
-    sweep.dtypes = vec![DType::BFloat16, DType::Int8, DType::Bool];
+    sweep.dtypes = vec![DType::BFloat16, DType::Int8, DType::Bool, DType::Float8E5M2];
     assert_eq!(names(&rows(&sweep, 19, &|_| {}), |wrong| wrong > 0), [""; 0]);
 }
 
@@ -104,6 +105,31 @@ fn whole_ranks_chunks_in_the_wrong_order_are_caught() {
 }
 
 #[test]
+fn a_hypercube_gathers_and_leaves_a_ranks_own_chunk_out_of_its_bandwidth() {
+    let row = &rows(&brief(&[Benchmark::Hypercube], &[8000]), 8, &steady)[0];
+    assert_eq!((row.bytes, row.elements, row.wrong), (8000, 250, Some(0)));
+    assert_eq!(row.algbw_gbps, row.busbw_gbps);
+    assert!((row.busbw_gbps - 7000.0 / row.p50_us / 1e3).abs() < 1e-12);
+}
+
+#[test]
+fn mulsum_doubles_the_input_of_odd_ranks_in_a_misaligned_buffer() {
+    on_ranks(3, &|_| {}, |backend, rank| {
+        backend.allocate(&[2]).unwrap();
+        backend.write(Buffer(0), 0, &[77, [1, 10, 100][rank]]).unwrap();
+        let call = RankCall {
+            operation: Operation::AllReduce { count: 1, op: ReduceOp::MulSum },
+            offset: 1,
+            ..sum_of_bytes(0)
+        };
+        backend.run(&Block::once(&[call])).unwrap();
+        let mut found = [0; 2];
+        backend.read(Buffer(0), 0, &mut found).unwrap();
+        assert_eq!(found, [77, 121]);
+    });
+}
+
+#[test]
 fn adasum_is_told_from_a_mean() {
     let mut sweep = brief(&[Benchmark::AllReduce], &[4096]);
     sweep.ops = vec![ReduceOp::Adasum];
@@ -156,24 +182,29 @@ fn quantised_calls_lose_more_with_fewer_bits_and_still_pass() {
     }
 }
 
+/// In place, in the group and the buffer with this index.
+fn sum_of_bytes(index: usize) -> RankCall {
+    RankCall {
+        operation: Operation::AllReduce { count: 1 << 20, op: ReduceOp::Sum },
+        group: GroupId(index),
+        dtype: DType::UInt8,
+        input: Buffer(index),
+        output: Buffer(index),
+        offset: 0,
+        bits: None,
+        tensor_list: false,
+        pickled: false,
+    }
+}
+
 #[test]
 fn a_pair_is_really_in_flight_together() {
     // The ranks list the calls in opposite orders, so calls made in turn would deadlock.
     on_ranks(2, &|_| {}, |backend, rank| {
         backend.add_group(&[0, 1]).unwrap();
         backend.allocate(&[1 << 20; 2]).unwrap();
-        let call = |index| RankCall {
-            operation: Operation::AllReduce { count: 1 << 20, op: ReduceOp::Sum },
-            group: GroupId(index),
-            dtype: DType::UInt8,
-            input: Buffer(index),
-            output: Buffer(index),
-            bits: None,
-            tensor_list: false,
-            pickled: false,
-        };
         (0..2).for_each(|index| backend.write(Buffer(index), 0, &[index as u8 + 1]).unwrap());
-        let calls = &[call(rank), call(1 - rank)];
+        let calls = &[sum_of_bytes(rank), sum_of_bytes(1 - rank)];
         backend.run(&Block { overlap: true, repeats: 2, ..Block::once(calls) }).unwrap();
         let mut sum = [0];
         backend.read(Buffer(1), 0, &mut sum).unwrap();

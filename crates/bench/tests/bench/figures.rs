@@ -1,9 +1,12 @@
 //! Sizes and statistics, on a clock that the test sets.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use rankwise_bench::Benchmark::{self, *};
-use rankwise_bench::{Error, Grouping, Sizes, Step};
+use rankwise_bench::{Error, Grouping, Operation, Pair, Sizes, Step, Traffic};
 use rankwise_schema::Timing;
 
 use crate::harness::{Ran, brief, collect, on_ranks, rows, steady};
@@ -114,11 +117,90 @@ fn several_groups_report_on_all_their_ranks() {
     let mut sweep = brief(&[AllGather], &[400]);
     sweep.grouping = Grouping::Modulo(2);
     for (pair, bytes, calls) in [(None, 400, 1.0), (Some(AllToAll), 800, 2.0)] {
-        sweep.pair = pair;
+        let grouping = Grouping::Modulo(2);
+        sweep.pairs = pair.map(|benchmark| Pair { benchmark, grouping }).into_iter().collect();
         let row = &rows(&sweep, 4, &steady)[0];
         assert_eq!((row.ranks, row.groups, row.bytes, row.wrong), (2, Some(2), bytes, Some(0)));
         assert_eq!([row.min_us, row.p50_us, row.max_us], [10.0, 25.0, 40.0].map(|us| us * calls));
     }
+}
+
+#[test]
+fn a_row_is_about_the_largest_groups_and_each_group_has_its_own_size() {
+    let mut sweep = brief(&[AllGather, Reduce, SendRecv, PointToPoint], &[400]);
+    (sweep.grouping, sweep.root) = (Grouping::Listed(vec![vec![4, 0, 2], vec![1, 3]]), Some(1));
+    let rows = rows(&sweep, 6, &steady);
+    assert!(rows.len() == 4 && rows.iter().all(|row| row.wrong == Some(0) && row.ranks == 3));
+    let row = &rows[0];
+    assert_eq!((row.bytes, row.p50_us, row.max_us, row.rank_us[5]), (396, 30.0, 50.0, Some(60.0)));
+    let groups: Vec<_> = row.by_group.iter().map(|it| (it.ranks, it.bytes, it.p50_us)).collect();
+    assert_eq!(groups, [(3, 396, 30.0), (2, 400, 30.0), (1, 400, 60.0)]);
+    assert_eq!(row.by_group[1].busbw_gbps, row.by_group[1].algbw_gbps / 2.0);
+}
+
+#[test]
+fn each_rank_may_list_only_its_own_groups() {
+    let calls = Mutex::new(BTreeSet::new());
+    let hook = |ran: &mut Ran<'_>| {
+        if let [_, _, _] = ran.block.calls {
+            let groups: Vec<_> = ran.block.calls.iter().map(|call| call.group.0).collect();
+            calls.lock().unwrap().insert((ran.rank, groups));
+        }
+    };
+    let results = on_ranks(4, &hook, |backend, rank| {
+        let with = |other: usize| Grouping::Listed(vec![vec![rank, rank ^ other]]);
+        let mut sweep = brief(&[AllReduce], &[400]);
+        sweep.grouping = with(1);
+        sweep.pairs = vec![
+            Pair { benchmark: AllGather, grouping: with(2) },
+            Pair { benchmark: AllToAll, grouping: Grouping::Modulo(1) },
+        ];
+        collect(|report| sweep.run(backend, None, report)).unwrap()
+    });
+    let row = &results[0].rows[0];
+    assert_eq!(results[0].groups, [[0, 1], [2, 3]]);
+    assert_eq!((row.bytes, row.wrong), (1200, Some(0)));
+    assert_eq!(row.pair.as_ref().unwrap().collective, "all_gather+all_to_all");
+    let groups: Vec<_> = calls.into_inner().unwrap().into_iter().map(|call| call.1).collect();
+    assert_eq!(groups, [[1, 3, 5], [1, 4, 5], [2, 3, 5], [2, 4, 5]]);
+}
+
+#[test]
+fn the_traffic_of_nccl_tests_grows_with_distance_or_follows_a_table() {
+    let mut sweep = brief(&[AllToAllV], &[2400]);
+    let table = vec![vec![0; 4], vec![40, 0, 80, 400], vec![0; 4], vec![0; 4]];
+    for (traffic, sent) in [
+        (Traffic::ByDistance(1.0), [300, 0, 100, 200]),
+        (Traffic::ByDistance(0.5), [225, 75, 125, 175]),
+        (Traffic::Bytes(table), [10, 0, 20, 100]),
+    ] {
+        sweep.traffic = Some(traffic);
+        let rows = rows(&sweep, 4, &|ran: &mut Ran<'_>| {
+            for call in ran.block.calls.iter().filter(|_| ran.rank == 1) {
+                assert!(
+                    matches!(&call.operation, Operation::AllToAll { send, .. } if *send == sent)
+                );
+            }
+        });
+        assert_eq!(
+            (rows[0].bytes, rows[0].wrong),
+            (4 * sent.iter().sum::<usize>() as u64, Some(0))
+        );
+    }
+}
+
+#[test]
+fn an_endless_sweep_ends_at_its_first_wrong_element() {
+    let mut sweep = brief(&[AllReduce], &[8, 16]);
+    sweep.is_endless = true;
+    let blocks = AtomicUsize::new(0);
+    let rows = rows(&sweep, 1, &|ran: &mut Ran<'_>| {
+        for call in ran.block.calls.iter().filter(|_| blocks.fetch_add(1, Ordering::Relaxed) > 20) {
+            ran.output(call, |bytes| bytes.fill(0xff));
+        }
+    });
+    let wrong = rows.iter().position(|row| row.wrong != Some(0));
+    assert!(rows.len() > 4 && wrong == Some(rows.len() - 1));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rankwise_bench::{Error, ParamTrace, Replay, shrink};
 use rankwise_schema::Collective::{self, *};
-use rankwise_schema::{BenchResults, DType, Schedule, ScheduledCall};
+use rankwise_schema::{BenchResults, DType, RecordedSteps, Schedule, ScheduledCall};
 use serde_json::{Value, json};
 
 use crate::harness::{BlockHook, Ran, collect, on_ranks, steady};
@@ -81,6 +81,27 @@ fn gaps_are_kept_and_recorded_times_are_averaged() {
     let row = &run(&schedule, 2, true, &|_| {}).unwrap().rows[0];
     assert!(start.elapsed() >= Duration::from_millis(200));
     assert_eq!((row.calls, row.recorded_us), (Some(2), Some(200.0)));
+}
+
+#[test]
+fn a_step_counts_each_transfer_as_a_trace_does_and_no_barrier() {
+    let mut schedule = Schedule::new(3);
+    let mut steps = RecordedSteps::default();
+    (steps.count, steps.total_us) = (2, 4000.0);
+    schedule.steps = Some(steps);
+    for start_us in [500.0, 2500.0] {
+        let mut call = ScheduledCall::new(AllReduce, schedule.group(&[0, 1, 2]), DType::Int8, 4);
+        (call.start_us, call.recorded_us) = (Some(start_us), Some(100.0));
+        schedule.calls.push(call);
+    }
+    let hook = |ran: &mut Ran<'_>| {
+        assert!(ran.block.calls.is_empty() || ran.block.barrier.is_none());
+        steady(ran);
+    };
+    let results = run(&schedule, 3, true, &hook).unwrap();
+    // The ranks take 10, 20 and 30 µs. In the job, all but the shortest was part of the gap.
+    assert_eq!((results.rows[0].replayed_us, results.rows[0].p50_us), (Some(10.0), 20.0));
+    assert_eq!(results.step.unwrap().replayed_us, 2000.0 - 100.0 + 10.0);
 }
 
 #[test]

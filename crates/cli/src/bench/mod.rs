@@ -5,14 +5,16 @@ pub(crate) mod output;
 pub(crate) mod ranks;
 
 use std::ffi::OsString;
+use std::fs;
 use std::time::Duration;
 
+use anyhow::Context;
 pub(crate) use flags::Args;
-use rankwise_bench::{Backend, Baseline, Dlrm, Error, Event, Sweep};
+use rankwise_bench::{Backend, Baseline, Description, Dlrm, Error, Event, Sweep};
 use rankwise_schema::BenchResults;
 
 use crate::failure::Usage;
-use crate::output::{Kind, check};
+use crate::output::{Kind, Output, check};
 use crate::traces::read_baseline;
 use output::Report;
 use ranks::Work;
@@ -23,7 +25,7 @@ const MOST_DEFAULT_RANKS: usize = 8;
 pub(crate) fn run(args: &Args, arguments: &[OsString]) -> anyhow::Result<()> {
     let sweep = args.sweep()?;
     let work = Bench { args, dlrm: args.dlrm(&sweep)?, sweep };
-    ranks::run(&args.ranks, arguments, &work, Report::new(args.presentation()?))
+    ranks::run(&args.rank_args()?, arguments, &work, Report::new(args.presentation()?))
 }
 
 struct Bench<'a> {
@@ -31,6 +33,33 @@ struct Bench<'a> {
     sweep: Sweep,
     /// Measured in place of the sweep.
     dlrm: Option<Dlrm>,
+}
+
+impl Bench<'_> {
+    /// With `--print-comms`, every rank also writes its own calls, as in PARAM.
+    fn run_model(
+        &self,
+        model: &Dlrm,
+        backend: &mut dyn Backend,
+        report: &mut dyn FnMut(Event),
+    ) -> Result<(), Error> {
+        let Description { rank, ranks, .. } = backend.describe();
+        let Some(folder) = self.args.calls_folder(ranks) else {
+            return model.run(backend, None, report);
+        };
+        let mut entries = Vec::new();
+        model.run(backend, Some(&mut |entry| entries.push(entry.to_string())), report)?;
+        let path = &folder.join(format!("rank{rank}.json"));
+        let write = || {
+            fs::create_dir_all(&folder)
+                .with_context(|| format!("cannot make {}", folder.display()))?;
+            let text = format!("[{}]\n", entries.join(",\n"));
+            Output { path, kind: Kind::Calls }.write_bytes(text.as_bytes())
+        };
+        write().map_err(|error| Error::Failed(format!("{error:#}").into()))?;
+        report(Event::Note(format!("each rank's calls are in {}", folder.display())));
+        Ok(())
+    }
 }
 
 impl Work for Bench<'_> {
@@ -51,7 +80,7 @@ impl Work for Bench<'_> {
     }
 
     fn overlaps(&self) -> bool {
-        self.sweep.pair.is_some() || self.sweep.kernel.is_some()
+        !self.sweep.pairs.is_empty() || self.sweep.kernel.is_some()
     }
 
     fn run(
@@ -61,7 +90,7 @@ impl Work for Bench<'_> {
         report: &mut dyn FnMut(Event),
     ) -> Result<(), Error> {
         if let Some(model) = &self.dlrm {
-            return model.run(backend, report);
+            return self.run_model(model, backend, report);
         }
         let tolerance = f64::from(self.args.tolerance) / 100.0;
         let max_wait = Duration::from_secs(self.args.recheck.into());

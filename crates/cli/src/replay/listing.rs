@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
-use rankwise_schema::{Schedule, ScheduledCall};
+use rankwise_schema::{Collective, DType, Schedule, ScheduledCall};
 use serde_json::json;
 
-use crate::bench::output::{ranges, size};
+use crate::bench::output::{group_sentence, size};
 use crate::terminal::units::{self, UNAVAILABLE};
 use crate::terminal::{self, Align, Grid};
 
@@ -17,7 +17,7 @@ pub(super) fn table(schedule: &Schedule) -> io::Result<()> {
     for call in &schedule.calls {
         grid.row([
             call.collective.to_string(),
-            call.dtype.to_string(),
+            dtype(call).map_or(UNAVAILABLE, DType::name).into(),
             details(call),
             call.group.to_string(),
             size(call.bytes()),
@@ -31,7 +31,7 @@ pub(super) fn table(schedule: &Schedule) -> io::Result<()> {
     grid.write(out, terminal::width())?;
     writeln!(out, "\nGroup 0 is all ranks.")?;
     for (group, members) in schedule.groups.iter().enumerate().skip(1) {
-        writeln!(out, "Group {group} is {}.", ranges(members))?;
+        writeln!(out, "{}", group_sentence(group, members))?;
     }
     out.flush()
 }
@@ -42,7 +42,7 @@ pub(super) fn csv(schedule: &Schedule) -> io::Result<()> {
     let cells = |call: &ScheduledCall| {
         [
             json!(call.collective),
-            json!(call.dtype),
+            json!(dtype(call)),
             json!(details(call)),
             json!(call.group),
             json!(schedule.groups[call.group].len()),
@@ -53,6 +53,11 @@ pub(super) fn csv(schedule: &Schedule) -> io::Result<()> {
     };
     let rows: Vec<_> = schedule.calls.iter().map(cells).collect();
     terminal::csv::write(io::stdout().lock(), headings, &rows)
+}
+
+/// A schedule stores a type with every call, but a barrier has none.
+fn dtype(call: &ScheduledCall) -> Option<DType> {
+    (call.collective != Collective::Barrier).then_some(call.dtype)
 }
 
 fn details(call: &ScheduledCall) -> String {

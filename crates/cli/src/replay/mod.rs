@@ -1,6 +1,7 @@
 //! `rankwise replay`.
 
 mod listing;
+mod param_flags;
 mod source;
 
 use std::ffi::OsString;
@@ -9,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use clap::value_parser;
 use rankwise_bench::{Backend, Error, Event, Replay, shrink};
-use rankwise_schema::{Collective, Schedule, bare_name};
+use rankwise_schema::{Collective, Schedule, ScheduledCall, bare_name};
 
 use crate::bench::output::{self, Presentation, Report};
 use crate::bench::ranks::{self, RankArgs, Work};
@@ -20,59 +21,70 @@ use crate::terminal::{self, Format, FormatArgs, units};
 /// Without `--np`, a job is replayed on this many ranks at most, or on one for each core.
 const MOST_DEFAULT_RANKS: usize = 8;
 
+const WHAT: &str = "What to replay";
+const TIMING: &str = "Timing and checking";
+const OUTPUT: &str = "Output";
+
 #[derive(clap::Args)]
+#[command(args_override_self = true, args = param_flags::args())]
 pub(crate) struct Args {
     /// A job's profiler traces or execution traces, PARAM's basic JSON (a file, or a folder of
     /// RANK.json), or a saved schedule
     path: PathBuf,
-    /// The run to take, if PATH holds several [default: the last that communicates]
-    #[arg(long, value_name = "NAME")]
-    run: Option<String>,
-    /// Profiler traces of the same steps, which give an execution trace its times
-    #[arg(long, value_name = "TRACES")]
-    times: Option<PathBuf>,
-    /// Keep only these collectives, such as all_reduce,all_gather
-    #[arg(long, aliases = ["allow-ops", "allow-list"], value_name = "NAMES", default_value = "all")]
-    #[arg(value_parser = selection)]
-    only: Selection,
-    /// Keep only the first N calls
-    #[arg(long, alias = "max-msg-cnt", value_name = "N")]
-    first: Option<usize>,
-
-    /// List the calls without running them
-    #[arg(long, alias = "dry-run")]
-    list: bool,
-    /// Save the schedule without running it. It holds sizes and times, and nothing of the model
-    #[arg(long, value_name = "FILE")]
-    save_schedule: Option<PathBuf>,
-
-    /// Stay idle between calls for as long as the job did
-    #[arg(long, alias = "use-timestamp")]
-    gaps: bool,
-    /// Timed passes over the schedule [default: as many as take two seconds]
-    #[arg(long, aliases = ["num-replays", "n"], value_name = "N")]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
-    passes: Option<u32>,
-    /// 1 puts an untimed barrier before each call
-    #[arg(long = "z", alias = "blocking", value_name = "0|1", default_value_t = 0)]
-    #[arg(value_parser = value_parser!(u8).range(0..=1))]
-    barriers: u8,
-    /// Whether to check every call's result, in a pass of its own
-    #[arg(long = "c", value_name = "0|1", default_value_t = 1)]
-    #[arg(value_parser = value_parser!(u8).range(0..=1))]
-    check: u8,
-
-    #[command(flatten)]
-    format: FormatArgs,
-    /// Also save the JSON of the results to a file
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["list", "save_schedule"])]
-    save: Option<PathBuf>,
-    /// Also write the results as one page that works offline
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["list", "save_schedule"])]
-    html: Option<PathBuf>,
 
     #[command(flatten)]
     ranks: RankArgs,
+
+    /// The run to replay, if PATH holds several [default: the last that communicates]
+    #[arg(long, value_name = "NAME", help_heading = WHAT)]
+    run: Option<String>,
+    /// Profiler traces of the same steps, which give an execution trace its times
+    #[arg(long, value_name = "TRACES", help_heading = WHAT)]
+    times: Option<PathBuf>,
+    /// Keep only these collectives, such as all_reduce,all_gather
+    #[arg(long, aliases = ["allow-ops", "allow-list", "collective"], value_name = "NAMES")]
+    #[arg(default_value = "all", value_parser = selection, help_heading = WHAT)]
+    only: Selection,
+    /// Keep only the first N calls
+    #[arg(long, alias = "max-msg-cnt", value_name = "N", help_heading = WHAT)]
+    first: Option<usize>,
+    /// Split every all-to-all evenly, to see what its imbalance costs
+    #[arg(long, value_name = "equal", value_parser = ["equal"], help_heading = WHAT)]
+    #[arg(hide_possible_values = true)]
+    rebalance_policy: Option<String>,
+
+    /// Stay idle between calls for as long as the job computed, and report the whole step
+    #[arg(long, alias = "use-timestamp", help_heading = TIMING)]
+    gaps: bool,
+    /// How many times to run the calls after the warm-up [default: as many as take two seconds]
+    #[arg(short = 'n', long, aliases = ["num-replays", "n"], value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(1..), help_heading = TIMING)]
+    passes: Option<u32>,
+    /// 0 makes the calls back to back; 1 makes each after an untimed barrier
+    #[arg(long = "z", alias = "blocking", value_name = "0|1", default_value_t = 0)]
+    #[arg(value_parser = value_parser!(u8).range(0..=1), help_heading = TIMING)]
+    barriers: u8,
+    /// Whether to check results, outside the timed part
+    #[arg(short = 'c', long = "c", alias = "check", value_name = "0|1", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u8).range(0..=1), help_heading = TIMING)]
+    check: u8,
+
+    /// List the calls without running them
+    #[arg(long, alias = "dry-run", help_heading = OUTPUT)]
+    list: bool,
+    /// Save the calls without running them. The file holds sizes and times, and nothing of the model
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    save_schedule: Option<PathBuf>,
+    #[command(flatten, next_help_heading = OUTPUT)]
+    format: FormatArgs,
+    /// Also save the results to a file, as JSON
+    #[arg(short = 'J', long, value_name = "FILE", conflicts_with_all = ["list", "save_schedule"])]
+    #[arg(help_heading = OUTPUT)]
+    save: Option<PathBuf>,
+    /// Also write the results as one page that works offline
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["list", "save_schedule"])]
+    #[arg(help_heading = OUTPUT)]
+    html: Option<PathBuf>,
 }
 
 /// `None` keeps every collective.
@@ -158,11 +170,23 @@ impl Args {
         if let left_out @ 1.. = recorded - schedule.calls.len() {
             schedule.notes.push(format!("Calls left out by --only or --first: {left_out}."));
         }
+        if self.rebalance_policy.is_some() {
+            schedule.calls.iter_mut().for_each(even_out);
+        }
         let ranks = ranks.unwrap_or(schedule.ranks.min(most_ranks));
         shrink(&schedule, ranks).map_err(|refusal| match ranks > schedule.ranks {
             true => Usage(refusal.to_string()).into(),
             false => anyhow!(refusal).context(format!("cannot replay {}", self.path.display())),
         })
+    }
+}
+
+/// An uneven all-to-all moves as much as before, in equal parts.
+fn even_out(call: &mut ScheduledCall) {
+    if let Some(splits) = call.splits.take() {
+        let members = splits.len() as u64;
+        let total = splits.iter().flatten().fold(0_u64, |sum, &count| sum.saturating_add(count));
+        call.elements = total.checked_div(members * members).unwrap_or(0) * members;
     }
 }
 

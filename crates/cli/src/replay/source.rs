@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use rankwise_analysis::{Options, Sources, WarningCode};
+use rankwise_analysis::{Options, Sources, WarningCode, rank_in_path};
 use rankwise_bench::{ExecutionTrace, ParamTrace, copy_times};
 use rankwise_schema::{Schedule, without_byte_order_mark};
 use rankwise_sources::{Entry, decompressed};
@@ -71,6 +71,12 @@ pub(super) fn add_times(
     run: Option<&str>,
 ) -> anyhow::Result<()> {
     let timed = from_traces(&Sources::find(&[path])?, run)?;
+    if schedule.notes.iter().any(|note| note.starts_with(ExecutionTrace::GUESSED_GROUPS)) {
+        *schedule = timed;
+        let note = "The calls are those of the profiler traces, since only they show the groups.";
+        schedule.notes.push(note.into());
+        return Ok(());
+    }
     let (unpaired, calls) = (copy_times(schedule, &timed), schedule.calls.len());
     ensure!(
         unpaired == 0,
@@ -105,13 +111,15 @@ fn from_execution_traces(files: &[&Entry], asked: Option<usize>) -> anyhow::Resu
         let name = file.path.file_name().unwrap_or_default().to_string_lossy();
         let read = || anyhow::Ok(ExecutionTrace::read(decompressed(file.open()?)?)?);
         let trace = if files.len() > 1 { read().context(name.to_string())? } else { read()? };
-        traces.push((trace.rank().or_else(|| rank_in_name(&name)), trace));
+        let named =
+            || rank_in_path(&file.path).map(|rank| rank as usize).or_else(|| last_number(&name));
+        traces.push((trace.rank().or_else(named), trace));
     }
     let stated = traces.iter().filter_map(|(_, trace)| trace.ranks()).max();
     if let [(rank, _)] = traces[..] {
         let ranks = stated.or(asked).unwrap_or(UNSTATED_RANKS);
         let rank = rank.filter(|&rank| rank < ranks).unwrap_or(0);
-        return Ok(ExecutionTrace::schedule(&[(rank, traces.remove(0).1)], ranks)?);
+        return Ok(ExecutionTrace::schedule(vec![(rank, traces.remove(0).1)], ranks)?);
     }
     let ranks = stated.unwrap_or(files.len());
     traces.sort_by_key(|(rank, _)| *rank);
@@ -122,18 +130,12 @@ fn from_execution_traces(files: &[&Entry], asked: Option<usize>) -> anyhow::Resu
         files.len()
     );
     let traces: Vec<_> = traces.into_iter().map(|(_, trace)| trace).enumerate().collect();
-    Ok(ExecutionTrace::schedule(&traces, ranks)?)
+    Ok(ExecutionTrace::schedule(traces, ranks)?)
 }
 
-/// The number after `rank`, or else the last in the name.
-fn rank_in_name(name: &str) -> Option<usize> {
-    let numbers = |text: &str| -> Vec<usize> {
-        text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
-    };
-    match name.split_once("rank") {
-        Some((_, after)) => numbers(after).first().copied(),
-        None => numbers(name).pop(),
-    }
+/// PARAM names its files `0.json` or `dlrm_eg_0.json`.
+fn last_number(name: &str) -> Option<usize> {
+    name.rsplit(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok())
 }
 
 fn content(file: &Entry, most_bytes: u64) -> std::io::Result<Vec<u8>> {
@@ -182,10 +184,14 @@ fn from_traces(sources: &Sources, run: Option<&str>) -> anyhow::Result<Schedule>
         Some(name) => Some(traces::find_run(runs, name)?),
         None => runs.iter().rposition(|run| !run.collectives.is_empty()),
     };
-    let chosen = &mut runs[chosen.context("the traces record no collective")?];
+    let chosen = &mut runs
+        [chosen.context("the traces record no collective call, so there is nothing to replay")?];
     if run.is_none() && count > 1 {
         let name = &chosen.name;
-        crate::terminal::remark("note", &format!("of {count} runs, this is {name}; see --run"));
+        crate::terminal::remark(
+            "note",
+            &format!("the path holds {count} runs, and this is {name}; choose another with --run"),
+        );
     }
     let schedule = rankwise_analysis::schedule(chosen);
     // The schedule's notes say what these mean for a replay.

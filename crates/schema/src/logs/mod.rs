@@ -5,7 +5,9 @@ mod param;
 #[cfg(test)]
 mod tests;
 
-use crate::{BenchResults, BenchRow, FormatError, bandwidth_gbps, without_byte_order_mark};
+use crate::{
+    BenchResults, BenchRow, Collective, FormatError, bandwidth_gbps, without_byte_order_mark,
+};
 
 impl BenchResults {
     /// Reads the JSON of `rankwise bench`, or a log of nccl-tests or PARAM. An older log does not
@@ -63,5 +65,10 @@ fn time(word: &str) -> Option<f64> {
 fn with_bandwidths(mut row: BenchRow) -> BenchRow {
     row.algbw_gbps = bandwidth_gbps(row.bytes, row.p50_us).unwrap_or(0.0);
     row.busbw_gbps = row.algbw_gbps * row.kind().map_or(1.0, |kind| kind.bus_factor(row.ranks));
+    if row.collective == "hypercube" {
+        // nccl-tests leaves a rank's own chunk out of both bandwidths.
+        row.algbw_gbps *= Collective::AllGather.bus_factor(row.ranks);
+        row.busbw_gbps = row.algbw_gbps;
+    }
     row
 }

@@ -123,8 +123,8 @@ impl<'a> Log<'a> {
             let us = time(us)?;
             let root = root.first().map_or(Ok(-1), |root| root.parse::<i64>()).ok()?;
             Some(BenchRow {
-                op: op.first().and_then(|name| ReduceOp::from_name(name)),
-                dtype: DType::from_name(kind),
+                op: op.first().and_then(|name| ReduceOp::from_benchmark_name(name)),
+                dtype: DType::from_benchmark_name(kind),
                 bytes: size.parse().ok().filter(|&bytes| bytes > 0)?,
                 elements: count.parse().ok()?,
                 root: root.try_into().ok(),

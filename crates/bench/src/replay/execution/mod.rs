@@ -3,6 +3,7 @@
 //! Each rank's calls become entries of PARAM's basic format, and are then matched as those are.
 
 mod nodes;
+mod placement;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{BufReader, Read};
@@ -33,6 +34,9 @@ enum Blocking {
 }
 
 impl ExecutionTrace {
+    /// How the schedule's note begins if the groups of some calls had to be guessed.
+    pub const GUESSED_GROUPS: &str = "Calls that fit several groups";
+
     /// Parses a trace as it is read.
     pub fn read(json: impl Read) -> Result<Self> {
         let file: File = match serde_json::from_reader(BufReader::new(json)) {
@@ -74,13 +78,14 @@ impl ExecutionTrace {
     }
 
     /// The schedule of a job of `ranks` ranks, from each rank's trace or from one that all follow.
-    pub fn schedule(traces: &[(usize, Self)], ranks: usize) -> Result<Schedule> {
+    pub fn schedule(mut traces: Vec<(usize, Self)>, ranks: usize) -> Result<Schedule> {
         if ranks > Schedule::MAX_RANKS {
             refuse!("{ranks} ranks are more than can be matched");
         }
         if traces.iter().all(|(_, trace)| trace.calls.is_empty()) {
             refuse!("the execution trace records no communication");
         }
+        let guessed = placement::place(&mut traces, ranks)?;
         let is_shared = traces.len() < ranks;
         let attempt = |blocking| {
             let lists = traces.iter().map(|(rank, trace)| {
@@ -96,6 +101,13 @@ impl ExecutionTrace {
             let note =
                 "Every rank follows the one trace, in the groups and messages that it shows.";
             schedule.notes.insert(0, note.into());
+        }
+        if guessed > 0 {
+            schedule.notes.push(format!(
+                "{}, of which the largest was taken: {guessed} on one rank. Gloo's execution \
+                 traces do not name a call's group, so give the job's profiler traces with --times.",
+                Self::GUESSED_GROUPS
+            ));
         }
         let calls = || traces.iter().flat_map(|(_, trace)| &trace.calls);
         if calls().any(|call| call.dtype.is_none() && call.sizes[0] > 0) {
@@ -119,8 +131,7 @@ impl ExecutionTrace {
             (Some(_), _) => (0..ranks).collect(),
             (None, None) if self.groups.iter().all(is_whole) => (0..ranks).collect(),
             _ => refuse!(
-                "the job has groups of only some ranks, and its execution traces do not say which \
-                 ranks make each call; replay its profiler traces instead"
+                "a call is made in a group whose ranks the execution trace does not list; replay its profiler traces instead"
             ),
         })
     }

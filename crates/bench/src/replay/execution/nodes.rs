@@ -8,6 +8,8 @@ use serde_json::Value;
 
 const DESCRIBED: &str = "record_param_comms";
 const OPERATOR: &str = "c10d::";
+/// The operators of DTensor and compiled code, which take their group by name.
+const FUNCTIONAL: &str = "_c10d_functional::";
 const GROUPS: &str = "## process_group:init ##";
 /// How far a call may lie below another and still be known as part of it.
 const DEEPEST_NESTING: usize = 8;
@@ -47,7 +49,8 @@ struct Written {
 
 impl From<Written> for Node {
     fn from(node: Written) -> Self {
-        let is_kept = [DESCRIBED, GROUPS].contains(&&*node.name) || node.name.starts_with(OPERATOR);
+        let is_kept = [DESCRIBED, GROUPS].contains(&&*node.name)
+            || [OPERATOR, FUNCTIONAL].iter().any(|start| node.name.starts_with(start));
         Self { id: node.id, parent: node.parent, written: is_kept.then(|| Box::new(node)) }
     }
 }
@@ -63,12 +66,20 @@ pub(super) struct ListedGroup {
     pub(super) group_size: usize,
 }
 
+impl ListedGroup {
+    pub(super) fn members(&self, ranks: usize) -> Vec<usize> {
+        if self.ranks.is_empty() { (0..ranks).collect() } else { self.ranks.clone() }
+    }
+}
+
 /// One rank's side of a call, or its wait for one.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Call {
     pub(super) name: String,
     /// `None` if the node does not say. Old schemas give an address, which differs between ranks.
     pub(super) group: Option<String>,
+    /// The group that a functional collective around it names.
+    pub(super) named_group: Option<String>,
     /// The group's first rank, stride and size.
     pub(super) layout: Option<[usize; 3]>,
     pub(super) sequence: Option<String>,
@@ -78,6 +89,8 @@ pub(super) struct Call {
     pub(super) dtype: Option<DType>,
     /// The input and the output.
     pub(super) sizes: [u64; 2],
+    /// How many tensors the input is made of.
+    pub(super) parts: usize,
     pub(super) splits: [Vec<u64>; 2],
 }
 
@@ -86,13 +99,14 @@ impl File {
     pub(super) fn communication(mut self) -> Result<(Vec<ListedGroup>, Vec<Call>), String> {
         self.nodes.sort_by_key(|node| node.id);
         let by_id: HashMap<u64, &Node> = self.nodes.iter().map(|node| (node.id, node)).collect();
-        let above = |node: &Written| {
+        let around = |node: &Written| {
             let parent =
                 |node: &&Node| by_id.get(&node.parent).copied().filter(|it| it.id != node.id);
             let ancestors = std::iter::successors(parent(&by_id[&node.id]), parent);
-            let kept = ancestors.take(DEEPEST_NESTING).filter_map(|it| it.written.as_deref());
-            kept.filter(|it| it.name != GROUPS).collect::<Vec<_>>()
+            ancestors.take(DEEPEST_NESTING).filter_map(|it| it.written.as_deref())
         };
+        let is_call = |node: &&Written| node.name != GROUPS && !node.name.starts_with(FUNCTIONAL);
+        let above = |node: &Written| around(node).filter(is_call).collect::<Vec<_>>();
         let kept = || self.nodes.iter().filter_map(|node| node.written.as_deref());
         // NCCL describes a call below its operator. Gloo does not, so there the operator must do.
         let described: HashSet<u64> = (kept().filter(|node| node.name == DESCRIBED))
@@ -107,12 +121,16 @@ impl File {
                     groups.extend(node.groups());
                     continue;
                 }
+                name if name.starts_with(FUNCTIONAL) => continue,
                 DESCRIBED if above(node).iter().any(|it| it.name == DESCRIBED) => continue,
                 DESCRIBED => node.described(),
                 _ if described.contains(&node.id) => continue,
                 // Gloo's span of a message stays open until it is awaited, and so holds later calls.
                 _ if above(node).iter().any(|outer| !outer.is_message()) => continue,
-                _ => node.operator(),
+                _ => node.operator().map(|call| Call {
+                    named_group: around(node).find_map(Written::group_name),
+                    ..call
+                }),
             };
             calls.push(call.ok_or_else(|| {
                 format!("node {} ({:.40}) lacks the arguments of a call", node.id, node.name)
@@ -170,12 +188,22 @@ impl Written {
     }
 
     /// The operator's schema names its arguments, whose order differs between operators and releases.
-    fn operator(&self) -> Option<Call> {
+    fn named_arguments(&self) -> Option<Vec<(&str, &Value)>> {
         let attribute = self.attrs.iter().find(|attribute| attribute["name"] == "op_schema");
         let schema = attribute.and_then(|it| it["value"].as_str()).unwrap_or(&self.op_schema);
         let parameters = schema.split_once('(')?.1.split(") ->").next()?.split(", ");
         let names = parameters.filter_map(|it| it.split('=').next()?.rsplit(' ').next());
-        let named: Vec<(&str, &Value)> = names.zip(self.arguments()).collect();
+        Some(names.zip(self.arguments()).collect())
+    }
+
+    fn group_name(&self) -> Option<String> {
+        let (_, name) =
+            self.named_arguments()?.into_iter().find(|(name, _)| *name == "group_name")?;
+        name.as_str().map(String::from)
+    }
+
+    fn operator(&self) -> Option<Call> {
+        let named = self.named_arguments()?;
         let find = |starts: &[&str]| {
             let fits = |name: &str| starts.iter().any(|start| name.starts_with(start));
             named.iter().find(|(name, _)| fits(name)).map_or(&Value::Null, |found| found.1)
@@ -198,6 +226,9 @@ impl Written {
             tensor_sizes(buffers[side], call.dtype.is_none(), &mut parts);
             let size = total(&parts);
             call.sizes[side] = size;
+            if side == 0 {
+                call.parts = parts.len();
+            }
             if call.collective() == Some(Collective::AllToAll) {
                 let listed = splits[side].as_array().into_iter().flatten();
                 let listed: Vec<u64> = listed.filter_map(Value::as_u64).collect();

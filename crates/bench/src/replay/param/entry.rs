@@ -158,5 +158,5 @@ fn dtype(entry: &Entry, collective: Collective) -> Result<DType, String> {
     else {
         return Err("needs in_msg_size, out_msg_size and dtype".into());
     };
-    DType::from_name(name).ok_or_else(|| format!("has the unknown dtype {name:.40}"))
+    DType::from_benchmark_name(name).ok_or_else(|| format!("has the unknown dtype {name:.40}"))
 }

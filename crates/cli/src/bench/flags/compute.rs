@@ -10,7 +10,7 @@ use crate::failure::Usage;
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Compute kernels, for --mode compute and comms-compute")]
 pub(super) struct ComputeArgs {
-    /// gemm, emb_lookup, add, sub, add_num, sub_num, copy, d2h or h2d [default: gemm]
+    /// The kernel: gemm, emb_lookup, add, sub, add_num, sub_num, copy, d2h or h2d [default: gemm]
     #[arg(long, value_name = "NAME", num_args = 0..=1, value_parser = kind)]
     kernel: Option<KernelKind>,
     /// Kernels in each iteration [default: 100]
@@ -22,6 +22,9 @@ pub(super) struct ComputeArgs {
     /// The type of the matrices or tables [default: float32]
     #[arg(long, value_name = "TYPE", value_parser = values::dtype)]
     comp_data_type: Option<DType>,
+    /// Multiply the matrices with a Triton kernel, which torch.compile writes
+    #[arg(long)]
+    use_triton: bool,
     /// The length of an embedding [default: 128]
     #[arg(long, value_name = "N", num_args = 0..=1)]
     emb_dim: Option<usize>,
@@ -31,6 +34,10 @@ pub(super) struct ComputeArgs {
     /// The tables on each rank [default: 8]
     #[arg(long, value_name = "N", num_args = 0..=1, aliases = ["num-emb-tables", "num-emb-tables-per-device"])]
     ntables: Option<usize>,
+    /// How many tables one launch looks up, on torch.distributed [default: all]
+    #[arg(long, value_name = "N", num_args = 0..=1, allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(i32).range(-1..))]
+    num_emb_tables_batched: Option<i32>,
     /// The bags that are looked up in each table [default: 512]
     #[arg(long, value_name = "N", num_args = 0..=1)]
     batch_size: Option<usize>,
@@ -48,7 +55,9 @@ fn kind(name: &str) -> Result<KernelKind, String> {
 
 impl ComputeArgs {
     pub(super) fn are_given(&self) -> bool {
-        *self != Self::default()
+        // PARAM's value for "all tables" is accepted in any mode.
+        let batched = self.num_emb_tables_batched.filter(|&count| count == -1);
+        *self != Self { num_emb_tables_batched: batched, ..Self::default() }
     }
 
     pub(super) fn kernel(&self, ranks: &RankArgs) -> Result<Kernel, Usage> {
@@ -58,7 +67,10 @@ impl ComputeArgs {
             (&[m, n, p], true) => [m, n, p],
             (&[m, n], false) => [m, n, 1],
             _ => {
-                return Err(Usage("--mm-dim takes one length, three for gemm, or else two".into()));
+                return Err(Usage(
+                    "--mm-dim takes one length, or three for gemm, or two for the other kernels"
+                        .into(),
+                ));
             }
         };
         let dtype = self.comp_data_type.unwrap_or(DType::Float32);
@@ -69,11 +81,19 @@ impl ComputeArgs {
         if crosses && ranks.device() == "cpu" {
             return Err(Usage(format!("--kernel {} needs a GPU: --device cuda", kind.name())));
         }
+        if self.use_triton && (kind != KernelKind::Gemm || ranks.device() == "cpu") {
+            return Err(Usage("--use-triton needs --kernel gemm and a GPU: --device cuda".into()));
+        }
+        let tables = self.ntables.unwrap_or(8);
+        // On shm and mpi, a lookup is a loop, which has no launches to batch.
+        let batched = self.num_emb_tables_batched.filter(|_| ranks.torch_backend().is_some());
         Ok(Kernel {
             kind,
             dims,
             dtype,
-            tables: self.ntables.unwrap_or(8),
+            tables,
+            tables_per_launch: batched.and_then(|count| count.try_into().ok()).unwrap_or(tables),
+            uses_triton: self.use_triton,
             rows: self.num_embs.unwrap_or(100_000),
             width: self.emb_dim.unwrap_or(128),
             batch: self.batch_size.unwrap_or(512),

@@ -1,10 +1,14 @@
 //! The flags of PARAM's `dlrm.py`.
 
+use std::path::PathBuf;
+
 use clap::builder::BoolishValueParser;
-use rankwise_bench::{Dlrm, Interaction};
-use rankwise_schema::DType;
+use rankwise_bench::{Dlrm, Interaction, Sweep};
+use rankwise_schema::{DType, Timing};
 
 use super::values::{self, List};
+
+const USUAL_WARMUP: usize = 5;
 
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "The model, for --mode dlrm")]
@@ -33,7 +37,7 @@ pub(super) struct DlrmArgs {
     /// The samples of a batch on each rank [default: 1]
     #[arg(long, value_name = "N")]
     mini_batch_size: Option<usize>,
-    /// All batches, with the warm-up [default: 10]
+    /// All batches, including the warm-up [default: 10]
     #[arg(long, value_name = "N")]
     num_batches: Option<usize>,
     /// The first batches, which are not timed [default: 5]
@@ -42,13 +46,16 @@ pub(super) struct DlrmArgs {
     /// The most indices in one lookup [default: 10]
     #[arg(long, value_name = "N")]
     num_indices_per_lookup: Option<usize>,
-    /// Give every lookup that many
+    /// Give every lookup exactly that many indices
     #[arg(long, value_name = "0|1", num_args = 0..=1, default_missing_value = "1")]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     num_indices_per_lookup_fixed: Option<bool>,
     /// Seeds the number of indices in each lookup [default: 123]
     #[arg(long, value_name = "N")]
     numpy_rand_seed: Option<u64>,
+    /// Write each rank's calls into DIR, for rankwise replay [default: dlrm_np and the ranks]
+    #[arg(long, value_name = "DIR", num_args = 0..=1)]
+    pub(super) print_comms: Option<Option<PathBuf>>,
     /// PARAM's name for --z 1
     #[arg(long, hide = true)]
     perf_debug: bool,
@@ -59,7 +66,21 @@ impl DlrmArgs {
         *self != Self::default()
     }
 
-    pub(super) fn model(&self, barriers: bool, check: bool) -> Dlrm {
+    /// The `sweep` holds what the flags that all modes share have set.
+    pub(super) fn model(&self, sweep: &Sweep) -> Dlrm {
+        let batches = self.num_batches.unwrap_or(10);
+        let mut notes = sweep.notes.clone();
+        let warmup = self.warmup_batches.unwrap_or_else(|| {
+            if batches > USUAL_WARMUP {
+                return USUAL_WARMUP;
+            }
+            notes.push(format!(
+                "--num-batches {batches} leaves no room for the usual warm-up of {USUAL_WARMUP} \
+                 batches, so it has {}; set it with --warmup-batches",
+                batches / 2
+            ));
+            batches / 2
+        });
         let list = |given: &Option<List<usize>>, usual: [usize; 3]| {
             given.clone().map_or(usual.into(), |list| list.0)
         };
@@ -78,12 +99,12 @@ impl DlrmArgs {
             indices: self.num_indices_per_lookup.unwrap_or(10),
             fixed_indices: self.num_indices_per_lookup_fixed.unwrap_or(false),
             seed: self.numpy_rand_seed.unwrap_or(123),
-            batches: self.num_batches.unwrap_or(10),
-            // A few batches are not all spent on a warm-up that no one asked for.
-            warmup: (self.warmup_batches)
-                .unwrap_or(self.num_batches.filter(|&all| all <= 5).map_or(5, |all| all / 2)),
-            barriers: barriers || self.perf_debug,
-            check,
+            batches,
+            warmup,
+            barriers: sweep.timing == Timing::AfterBarrier || self.perf_debug,
+            check: sweep.checks > 0,
+            grouping: sweep.grouping.clone(),
+            notes,
         }
     }
 }

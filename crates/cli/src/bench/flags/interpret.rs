@@ -1,19 +1,20 @@
 //! Turns flags, and the variables that nccl-tests reads, into settings.
 
-use std::env;
+use std::path::PathBuf;
 
-use rankwise_bench::{Benchmark, Dlrm, Grouping, Profiling, Sizes, Step, Sweep};
+use rankwise_bench::{Benchmark, Dlrm, Grouping, Pair, Profiling, Sizes, Step, Sweep};
 use rankwise_schema::Timing;
 
-use super::{Args, Mode, Pairing};
+use super::values::List;
+use super::{Args, Mode, Pairing, variables};
 use crate::bench::output::{Average, Format, Presentation};
+use crate::bench::ranks::{MOST_LOCAL_RANKS, RankArgs};
 use crate::failure::Usage;
 
 /// A window of larger messages takes seconds, and shows nothing new.
 const LAST_POINT_TO_POINT_SIZE: u64 = 4 << 20;
 /// nccl-tests' count. One that was picked to fill a time would make a graph of thousands of calls.
 const ITERATIONS_IN_GRAPH: usize = 20;
-const SPLIT_MASK: &str = "NCCL_TESTS_SPLIT_MASK";
 
 impl Args {
     fn mode(&self) -> Result<Mode, Usage> {
@@ -42,13 +43,15 @@ impl Args {
                 "a collective, type, operator or size",
                 self.names_sweep() || !self.collective.is_empty(),
             ),
-            ("--n or --w, but --num-batches", self.iterations.or(self.warmup).is_some()),
+            (
+                "--n or --w; give --num-batches and --warmup-batches",
+                self.iterations.or(self.warmup).is_some(),
+            ),
             (
                 "--pt2pt, --pair or --matrix",
-                self.pt2pt.is_some() || sweep.pair.is_some() || self.matrix,
+                self.pt2pt.is_some() || !sweep.pairs.is_empty() || self.matrix,
             ),
-            ("--multi-comms", self.multi_comms.is_some()),
-            ("NCCL_TESTS_SPLIT or its mask", !matches!(sweep.grouping, Grouping::Modulo(1))),
+            ("-N, -u or -M", self.cycles != 1 || sweep.offset > 0 || sweep.reports_memory),
             ("--bitwidth", sweep.bits.is_some()),
             ("--baseline", self.baseline.is_some()),
             ("-G or the profiler", sweep.graph_launches > 0 || sweep.profiling.is_some()),
@@ -57,7 +60,7 @@ impl Args {
         if let Some((flags, _)) = others.into_iter().find(|&(_, is_given)| is_given) {
             return Err(Usage(format!("--mode dlrm does not take {flags}")));
         }
-        Ok(Some(self.model.model(sweep.timing == Timing::AfterBarrier, sweep.checks > 0)))
+        Ok(Some(self.model.model(sweep)))
     }
 
     fn profiling(&self) -> Result<Option<Profiling>, Usage> {
@@ -67,7 +70,7 @@ impl Args {
         }
         if self.ranks.torch_backend().is_none() {
             let reason = "the profiler needs a backend of torch.distributed, such as --backend \
-                          gloo; --backend rankwise is shared memory";
+                          gloo; to profile shared memory, give --backend rankwise";
             return Err(Usage(reason.into()));
         }
         let folder = self.enable_profiler.clone().flatten().unwrap_or("profile".into());
@@ -93,13 +96,22 @@ impl Args {
         sweep.destinations = self.dst_ranks.clone().map(|list| list.0);
         (sweep.in_split, sweep.out_split) = (given(&self.in_split), given(&self.out_split));
         sweep.spread_remainder = self.include_empty;
-        let (grouping, note) = self.grouping()?;
-        (sweep.grouping, sweep.notes) = (grouping, note.into_iter().collect());
-        if self.pair.unwrap_or(self.collective_pair.is_some()) {
-            sweep.pair = Some(self.collective_pair.unwrap_or(Benchmark::AllReduce));
+        sweep.notes = self.notes();
+        sweep.grouping = self.grouping(&mut sweep.notes)?;
+        sweep.pairs = self.pairs(&sweep.grouping)?;
+        let is_split = sweep.in_split.is_some() || sweep.out_split.is_some();
+        if sweep.benchmarks.contains(&Benchmark::AllToAllV) && !is_split {
+            let (traffic, name) = variables::traffic()?.unzip();
+            sweep.traffic = traffic;
+            sweep.notes.extend(name.map(|name| format!("{name} sets the traffic of all_to_allv")));
+        }
+        sweep.offset = self.unalign.unwrap_or(0);
+        (sweep.is_endless, sweep.reports_memory) = (self.cycles == 0, self.memory == Some(1));
+        if sweep.is_endless && self.baseline.is_some() {
+            return Err(Usage("-N 0 never ends, so it cannot be compared with --baseline".into()));
         }
         if !self.pair_sizes.is_empty() {
-            sweep.pair.ok_or_else(|| Usage("--ssp applies only to --pair".into()))?;
+            sweep.pairs.first().ok_or_else(|| Usage("--ssp applies only to --pair".into()))?;
             sweep.pair_sizes = Some(self.pair_sizes.clone());
         }
         sweep.window = self.window;
@@ -155,9 +167,6 @@ impl Args {
         if format == Format::Nccl && matches!(self.mode()?, Mode::Compute | Mode::CommsCompute) {
             return Err(Usage("nccl-tests' table has no form for compute kernels".into()));
         }
-        let expected_gbps = env::var("NCCL_TESTS_MIN_BW").ok().map(|text| {
-            text.parse().map_err(|_| Usage(format!("NCCL_TESTS_MIN_BW={text} is not a number")))
-        });
         let averages = [Average::FirstRank, Average::Mean, Average::Least, Average::Most];
         Ok(Presentation {
             format,
@@ -169,7 +178,8 @@ impl Args {
             per_iteration: self.per_iteration == 1,
             timestamps: self.timestamps == Some(1),
             host_time: self.host_time == Some(1),
-            expected_gbps: expected_gbps.transpose()?,
+            expected_gbps: variables::number("NCCL_TESTS_MIN_BW")?,
+            on_each_host: self.enable_local_report == Some(true),
         })
     }
 
@@ -178,9 +188,6 @@ impl Args {
         if self.pt2pt == Some(Pairing::OneToOne) && lists.any(|list| list.0.len() > 1) {
             return Err(Usage("--pt2pt one2one takes one pair of ranks; use pairwise".into()));
         }
-        if self.cycles == 0 {
-            return Err(Usage("-N 0 would never end or report; give a number of cycles".into()));
-        }
         let once = match self.pt2pt {
             _ if self.init_only == Some(true) => &[][..],
             Some(_) => &[Benchmark::PointToPoint],
@@ -188,7 +195,7 @@ impl Args {
             None if self.matrix && !self.names_sweep() => &[],
             None => &[Benchmark::AllReduce],
         };
-        Ok(once.repeat(self.cycles.into()))
+        Ok(once.repeat(self.cycles.max(1).into()))
     }
 
     /// A limit that is left out has the default of the tool whose flag gave the other.
@@ -218,45 +225,102 @@ impl Args {
         Sizes::Range { first, last, step }
     }
 
-    /// Also returns a note on a variable that a flag has overruled.
-    fn grouping(&self) -> Result<(Grouping, Option<String>), Usage> {
-        let set = |name| Some((name, env::var(name).ok().filter(|text| !text.trim().is_empty())?));
-        // The mask wins in nccl-tests too.
-        let variable = set(SPLIT_MASK).or_else(|| set("NCCL_TESTS_SPLIT"));
-        let (grouping, expected) = match (self.multi_comms, &variable) {
-            (None, Some((SPLIT_MASK, text))) => (mask(text), "a hexadecimal number"),
-            (None, Some((_, text))) => (split(text), "AND, OR, MOD or DIV and a number"),
-            (groups, _) => {
-                let note = variable.map(|(name, _)| format!("--multi-comms overrules {name}"));
-                return Ok((Grouping::Modulo(groups.unwrap_or(1)), note));
+    /// A flag overrules the variables.
+    fn grouping(&self, notes: &mut Vec<String>) -> Result<Grouping, Usage> {
+        let (flag, grouping) = match self.multi_comms {
+            Some(0) => return Err(Usage("--multi-comms must be at least 1".into())),
+            Some(groups) => ("--multi-comms", Grouping::Modulo(groups)),
+            None if !self.process_group.is_empty() => {
+                ("--process-group", listed(&self.process_group))
+            }
+            None => {
+                let Some((name, text)) = variables::split_variable() else {
+                    return Ok(Grouping::Modulo(1));
+                };
+                notes.push(format!("{name}={text} splits the ranks into groups"));
+                return variables::grouping(name, &text);
             }
         };
-        let (name, text) = variable.unwrap_or_default();
-        Ok((grouping.ok_or_else(|| Usage(format!("{name}={text} is not {expected}")))?, None))
+        notes.extend(
+            variables::split_variable().map(|(name, _)| format!("{flag} overrules {name}")),
+        );
+        Ok(grouping)
+    }
+
+    /// `grouping` is the first collective's.
+    fn pairs(&self, grouping: &Grouping) -> Result<Vec<Pair>, Usage> {
+        let (named, lists) = (&self.collective_pair[..], &self.process_group_pair[..]);
+        if !self.pair.unwrap_or(!named.is_empty() || !lists.is_empty()) {
+            return Ok(Vec::new());
+        }
+        let benchmarks = if named.is_empty() { &[Benchmark::AllReduce] } else { named };
+        let groupings = match (benchmarks.len(), lists.len()) {
+            (pairs, 0) => vec![grouping.clone(); pairs],
+            (1, _) => vec![listed(lists)],
+            (pairs, given) if pairs == given => lists.chunks(1).map(listed).collect(),
+            (pairs, _) => {
+                return Err(Usage(format!(
+                    "--process-group-pair needs one value for each of the {pairs} collectives in \
+                     --collective-pair, such as [0,1][2,3]"
+                )));
+            }
+        };
+        let pair = |(&benchmark, grouping)| Pair { benchmark, grouping };
+        Ok(benchmarks.iter().zip(groupings).map(pair).collect())
+    }
+
+    /// What is done differently from what a flag asks.
+    fn notes(&self) -> Vec<String> {
+        let devices = self.devices();
+        let notes = [
+            (devices > 1, format!("each of the {devices} devices that -g and -t ask for gets a process of its own")),
+            (
+                self.unalign.is_some_and(|elements| elements > 0),
+                format!("every buffer is misaligned by -u {}", self.unalign.unwrap_or(0)),
+            ),
+            (
+                self.quant_a2a_embedding_dim.is_some_and(|elements| elements != 256),
+                "--quant-a2a-embedding-dim has no effect: there is one scale for every 256 elements".into(),
+            ),
+            (
+                self.data_generation.as_deref() == Some("synthetic"),
+                "--data-generation has no effect: only the number of indices matters, and it is drawn at random".into(),
+            ),
+            (
+                self.use_perf_logger.is_some(),
+                "--use-perf-logger has no effect, since those loggers are PARAM's plug-ins: use --save FILE".into(),
+            ),
+        ];
+        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
+    }
+
+    /// The devices that nccl-tests would drive from each process.
+    fn devices(&self) -> usize {
+        [self.ngpus, self.nthreads].into_iter().flatten().map(usize::from).product()
+    }
+
+    /// Every device gets a rank of its own.
+    pub(in crate::bench) fn rank_args(&self) -> Result<RankArgs, Usage> {
+        let mut ranks = self.ranks.clone();
+        if self.devices() > 1 {
+            let total = ranks.np.unwrap_or(1) * self.devices();
+            if total as u64 > MOST_LOCAL_RANKS {
+                return Err(Usage(format!(
+                    "--np, -g and -t ask for {total} ranks, and one host takes up to {MOST_LOCAL_RANKS}"
+                )));
+            }
+            ranks.np = Some(total);
+        }
+        Ok(ranks)
+    }
+
+    /// Where each of so many ranks is to write its calls, if anywhere.
+    pub(in crate::bench) fn calls_folder(&self, ranks: usize) -> Option<PathBuf> {
+        let given = self.model.print_comms.clone()?;
+        Some(given.unwrap_or_else(|| format!("dlrm_np{ranks}").into()))
     }
 }
 
-/// A mask is hexadecimal, with or without `0x`.
-fn mask(text: &str) -> Option<Grouping> {
-    let text = text.trim().to_ascii_lowercase();
-    usize::from_str_radix(text.strip_prefix("0x").unwrap_or(&text), 16).ok().map(Grouping::And)
-}
-
-/// Reads `MOD 8`, `AND 0x7` or `%8`. As in C, a number that starts with 0 is octal.
-fn split(text: &str) -> Option<Grouping> {
-    let text = text.trim().to_ascii_lowercase();
-    let (operation, number) = text.split_at(text.find(|c: char| c.is_ascii_digit())?);
-    let number = match number.split_at_checked(2) {
-        Some(("0x", digits)) => usize::from_str_radix(digits, 16),
-        Some(("0b", digits)) => usize::from_str_radix(digits, 2),
-        _ => usize::from_str_radix(number, if number.starts_with('0') { 8 } else { 10 }),
-    };
-    let grouping = match operation.trim() {
-        "and" | "&" => Grouping::And,
-        "or" | "|" => Grouping::Or,
-        "mod" | "%" => Grouping::Modulo,
-        "div" | "/" => Grouping::Divide,
-        _ => return None,
-    };
-    number.ok().map(grouping)
+fn listed(values: &[List<Vec<usize>>]) -> Grouping {
+    Grouping::Listed(values.iter().flat_map(|groups| groups.0.clone()).collect())
 }

@@ -5,10 +5,11 @@ mod dlrm;
 mod interpret;
 mod unsupported;
 mod values;
+mod variables;
 
 use std::path::PathBuf;
 
-use clap::{ValueEnum, value_parser};
+use clap::{ArgAction, ValueEnum, value_parser};
 use rankwise_bench::Benchmark;
 use rankwise_schema::{DType, ReduceOp};
 
@@ -29,19 +30,20 @@ pub(crate) struct Args {
     #[command(flatten)]
     pub(super) ranks: RankArgs,
 
-    /// [default: comms, or the one whose flags are given]
+    /// The kind of benchmark [default: comms, or the one whose flags are given]
     #[arg(long, num_args = 0..=1, default_missing_value = "comms", help_heading = WHAT)]
     mode: Option<Mode>,
-    /// all_reduce, reduce, broadcast, all_gather, gather, scatter, reduce_scatter, all_to_all, their
-    /// other forms, incast, multicast, sendrecv or barrier [default: all_reduce]
+    /// The collectives: all_reduce, reduce, broadcast, all_gather, gather, scatter, reduce_scatter,
+    /// all_to_all, their other forms, incast, multicast, sendrecv, hypercube or barrier
+    /// [default: all_reduce]
     #[arg(long, alias = "collectives", value_name = "NAMES", value_delimiter = ',')]
     #[arg(help_heading = WHAT, conflicts_with = "pt2pt")]
     collective: Vec<Benchmark>,
-    /// Element types, or all [default: float32]
+    /// The element types, such as bfloat16,int32,f8e4m3, or all [default: float32]
     #[arg(short = 'd', long, aliases = ["data-types", "datatype"], value_name = "TYPES")]
     #[arg(help_heading = WHAT, value_parser = values::dtypes)]
     data_type: Option<List<DType>>,
-    /// sum, avg, prod, min, max, adasum, band, bor or bxor; or all [default: sum]
+    /// The operators: sum, avg, prod, min, max, mulsum, adasum, band, bor, bxor, or all [default: sum]
     #[arg(short = 'o', long, value_name = "OPS", value_parser = values::ops, help_heading = WHAT)]
     op: Option<List<ReduceOp>>,
     /// The root within the group, or all
@@ -59,27 +61,39 @@ pub(crate) struct Args {
     /// Messages in flight in --pt2pt's bandwidth tests
     #[arg(long, value_name = "N", default_value_t = 100, help_heading = WHAT)]
     window: usize,
-    /// Keep two collectives in flight at once
+    /// Keep a second collective in flight, and time both as one
     #[arg(long, num_args = 0..=1, default_missing_value = "1", help_heading = WHAT)]
     #[arg(value_name = "0|1", value_parser = clap::builder::BoolishValueParser::new())]
     #[arg(hide_possible_values = true)]
     pair: Option<bool>,
-    /// The second collective of the pair [default: all_reduce]
-    #[arg(long, value_name = "NAME", help_heading = WHAT)]
-    collective_pair: Option<Benchmark>,
-    /// Accepted for PARAM's sake: the second collective always has its own group
-    #[arg(long, hide = true, num_args = 0..=1)]
-    overlap_pair_pgs: Option<Option<String>>,
+    /// The collectives to keep in flight with the first [default: all_reduce]
+    #[arg(long, alias = "collectives-pair", value_name = "NAMES", help_heading = WHAT)]
+    #[arg(num_args = 1.., value_delimiter = ',', action = ArgAction::Set)]
+    collective_pair: Vec<Benchmark>,
     /// Run K groups at once; rank r joins group r mod K
     #[arg(long, value_name = "K", help_heading = WHAT)]
     multi_comms: Option<usize>,
+    /// Run these groups at once, as in [0,1][2,3]. Each rank may also be given only its own
+    #[arg(long, value_name = "GROUPS", value_parser = values::groups, help_heading = WHAT)]
+    #[arg(num_args = 0.., action = ArgAction::Set, conflicts_with = "multi_comms")]
+    process_group: Vec<List<Vec<usize>>>,
+    /// The groups of each collective in --collective-pair [default: those of the first]
+    #[arg(long, value_name = "GROUPS", value_parser = values::groups, help_heading = WHAT)]
+    #[arg(num_args = 0.., action = ArgAction::Set)]
+    process_group_pair: Vec<List<Vec<usize>>>,
     /// Send float32 in 2, 4, 8 or 16 bits
     #[arg(long, value_name = "BITS", default_value_t = 32, help_heading = WHAT)]
     bitwidth: u32,
-    /// Leave smaller buffers unquantised
+    /// Quantise only buffers of at least this size
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = values::size)]
     #[arg(help_heading = WHAT)]
     quant_threshold: u64,
+    /// Accepted for PARAM's sake, with a note
+    #[arg(long, hide = true, num_args = 0..=1)]
+    quant_a2a_embedding_dim: Option<usize>,
+    /// Accepted for PARAM's sake, with a note
+    #[arg(long, hide = true, num_args = 0..=1, value_parser = ["random", "synthetic"])]
+    data_generation: Option<String>,
     /// Connect the ranks, and measure nothing
     #[arg(long, num_args = 0..=1, default_missing_value = "1", help_heading = WHAT)]
     #[arg(value_name = "0|1", value_parser = clap::builder::BoolishValueParser::new())]
@@ -109,8 +123,8 @@ pub(crate) struct Args {
     #[arg(long = "ss", alias = "sizes", value_name = "SIZES", value_parser = values::size)]
     #[arg(help_heading = SIZES, value_delimiter = ',')]
     sizes: Vec<u64>,
-    /// The sizes of the pair's second collective
-    #[arg(long = "ssp", value_name = "SIZES", value_parser = values::size)]
+    /// The sizes of --collective-pair, one for each size of the first collective
+    #[arg(long = "ssp", alias = "sizes-pair", value_name = "SIZES", value_parser = values::size)]
     #[arg(help_heading = SIZES, value_delimiter = ',')]
     pair_sizes: Vec<u64>,
     /// Elements sent to each rank in all_to_allv, or given by each in all_gather_v
@@ -125,7 +139,7 @@ pub(crate) struct Args {
     #[arg(long = "include-0B", help_heading = SIZES)]
     include_empty: bool,
 
-    /// Timed iterations [default: as many as fit in a moment]
+    /// Timed iterations for each row [default: as many as take up to a quarter of a second]
     #[arg(short = 'n', long = "n", aliases = ["num_iters", "num-iters", "iters"])]
     #[arg(value_name = "N", help_heading = TIMING)]
     iterations: Option<usize>,
@@ -179,7 +193,7 @@ pub(crate) struct Args {
     /// The same as --format json
     #[arg(long, conflicts_with = "format", help_heading = OUTPUT)]
     json: bool,
-    /// Also save the JSON to a file
+    /// Also save the results to a file, as JSON
     #[arg(short = 'J', long, alias = "output_file", value_name = "FILE", help_heading = OUTPUT)]
     pub(super) save: Option<PathBuf>,
     /// Also write the results as one page that works offline
@@ -191,6 +205,14 @@ pub(crate) struct Args {
     /// Accepted for PARAM's sake: there is no log
     #[arg(long, alias = "log-level", hide = true)]
     log: Option<String>,
+    /// Have the first rank of every host print the results too
+    #[arg(long, num_args = 0..=1, default_missing_value = "1", help_heading = OUTPUT)]
+    #[arg(value_name = "0|1", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(hide_possible_values = true)]
+    enable_local_report: Option<bool>,
+    /// Accepted for PARAM's sake, with a note
+    #[arg(long, alias = "use-custom-perf-logger", hide = true, num_args = 0..)]
+    use_perf_logger: Option<Vec<String>>,
 
     /// The first size [default: 32M]
     #[arg(short = 'b', long, value_name = "SIZE", value_parser = values::size, help_heading = NCCL)]
@@ -211,11 +233,28 @@ pub(crate) struct Args {
     #[arg(short = 'z', value_name = "MODE", value_parser = value_parser!(u8).range(0..=3))]
     #[arg(help_heading = NCCL)]
     nccl_blocking: Option<u8>,
-    /// Repeat the whole sweep
+    /// Start a rank for each of N devices, as --np does
+    #[arg(short = 'g', long, value_name = "N", num_args = 0..=1, help_heading = NCCL)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
+    ngpus: Option<u16>,
+    /// Start N times as many ranks
+    #[arg(short = 't', long, alias = "num-tpu-cores", value_name = "N", num_args = 0..=1)]
+    #[arg(value_parser = value_parser!(u16).range(1..), help_heading = NCCL)]
+    nthreads: Option<u16>,
+    /// Misalign every buffer by N elements
+    #[arg(short = 'u', long, value_name = "N", help_heading = NCCL)]
+    #[arg(num_args = 0..=1, default_missing_value = "1")]
+    unalign: Option<usize>,
+    /// Say how much memory the ranks use
+    #[arg(short = 'M', long, value_name = "0|1", help_heading = NCCL)]
+    #[arg(num_args = 0..=1, default_missing_value = "1", value_parser = value_parser!(u8).range(0..=1))]
+    memory: Option<u8>,
+    /// Run the whole sweep N times; 0 runs it until it is stopped
     #[arg(short = 'N', long = "run_cycles", value_name = "N", default_value_t = 1)]
     #[arg(help_heading = NCCL)]
     cycles: u16,
-    /// The time in --format nccl: 0 rank 0's, 1 the mean, 2 the least, 3 the most [default: median]
+    /// The time that --format nccl shows: 0 is rank 0's, 1 the mean, 2 the least and 3 the most
+    /// [default: the median]
     #[arg(short = 'a', long, value_name = "0-3", value_parser = value_parser!(u8).range(0..=3))]
     #[arg(help_heading = NCCL)]
     average: Option<u8>,

@@ -41,6 +41,14 @@ pub(super) fn ranks(text: &str) -> Result<List<usize>, String> {
     Ok(List(ranges.into_iter().flatten().collect()))
 }
 
+/// Groups of ranks as PARAM writes them: `[0,1]`, or several such as `[0,1][2,3]`.
+pub(super) fn groups(text: &str) -> Result<List<Vec<usize>>, String> {
+    let lists = text.split(']').map(|list| list.trim_matches(['[', ',', ' ']));
+    let groups = lists.filter(|list| !list.is_empty()).map(|list| ranks(list).ok().map(|it| it.0));
+    let groups = groups.collect::<Option<Vec<_>>>().filter(|groups| !groups.is_empty());
+    groups.map(List).ok_or("expected groups of ranks, such as [0,1] or [0:3][4:7]".into())
+}
+
 /// A root, or `None` for each rank in turn.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Root(pub(super) Option<usize>);
@@ -60,9 +68,9 @@ pub(super) fn dtypes(text: &str) -> Result<List<DType>, String> {
 }
 
 pub(super) fn dtype(name: &str) -> Result<DType, String> {
-    DType::from_name(name).ok_or_else(|| {
+    DType::from_benchmark_name(name).ok_or_else(|| {
         let names: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
-        format!("the types are {}", names.join(", "))
+        format!("the types are {}, f8e4m3 and f8e5m2", names.join(", "))
     })
 }
 
@@ -75,9 +83,9 @@ pub(super) fn widths(text: &str) -> Result<List<usize>, &'static str> {
 pub(super) fn ops(text: &str) -> Result<List<ReduceOp>, String> {
     use ReduceOp::*;
     list(text, &[Sum, Prod, Max, Min, Avg], |name| {
-        ReduceOp::from_name(&name.to_ascii_lowercase()).ok_or_else(|| {
+        ReduceOp::from_benchmark_name(&name.to_ascii_lowercase()).ok_or_else(|| {
             let names: Vec<_> = ReduceOp::ALL.iter().map(|op| op.name()).collect();
-            format!("the operators are {}", names.join(", "))
+            format!("the operators are {} and mulsum", names.join(", "))
         })
     })
 }

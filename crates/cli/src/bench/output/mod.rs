@@ -23,8 +23,12 @@ use crate::terminal::{self, units};
 use crate::traces::read_baseline;
 use progress::Progress;
 
+/// An endless run keeps at least this many of its last rows. No other sweep has more.
+const MOST_KEPT_ROWS: usize = 100_000;
+
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub(crate) enum Format {
+    /// A table for reading
     #[default]
     Table,
     /// PARAM's COMMS-RES rows as of 2021
@@ -33,11 +37,13 @@ pub(crate) enum Format {
     ParamHead,
     /// The table of nccl-tests
     Nccl,
+    /// The rows of the JSON as one flat table
     Csv,
+    /// Everything that was measured, in a form that later releases open
     Json,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Presentation {
     pub(crate) format: Format,
     /// Where to write the JSON as well.
@@ -52,6 +58,8 @@ pub(crate) struct Presentation {
     pub(crate) host_time: bool,
     /// The run fails below 90% of this mean bus bandwidth.
     pub(crate) expected_gbps: Option<f64>,
+    /// The first rank of every host prints the results, not only rank 0.
+    pub(crate) on_each_host: bool,
 }
 
 /// The results so far. The formats of other tools are written row by row, as those tools do; the
@@ -66,6 +74,12 @@ pub(crate) struct Report {
 impl Report {
     pub(crate) fn new(presentation: Presentation) -> Self {
         Self { presentation, results: None, progress: None }
+    }
+
+    /// The report for a rank other than the first, if hosts are to print their own. It saves nothing.
+    pub(crate) fn for_other_host(&self) -> Option<Self> {
+        let printed = Presentation { save: None, html: None, ..self.presentation.clone() };
+        printed.on_each_host.then(|| Self::new(printed))
     }
 
     pub(crate) fn take(&mut self, event: Event) -> io::Result<()> {
@@ -89,6 +103,9 @@ impl Report {
                         param::row(out, &row, previous, presentation)?;
                     }
                     _ => {}
+                }
+                if results.rows.len() == 2 * MOST_KEPT_ROWS {
+                    results.rows.drain(..MOST_KEPT_ROWS);
                 }
                 results.rows.push(*row);
             }
@@ -149,7 +166,11 @@ impl Report {
         regressions.iter().for_each(|reason| terminal::remark("regression", reason));
         if let Some(first) = results.rows.iter().find(|row| row.wrong.is_some_and(|n| n > 0)) {
             let wrong = units::counted(wrong_elements(results) as usize, "wrong element");
-            bail!("{wrong}, first in {} at {}", first.collective, size(first.bytes));
+            bail!(
+                "the check found {wrong}, the first in {} at {}",
+                first.collective,
+                size(first.bytes)
+            );
         }
         if let Some(LinkMatrix { wrong: Some(1..), findings, .. }) = &results.matrix {
             bail!("{}", findings[0]);
@@ -186,12 +207,9 @@ fn group_lines(row: &BenchRow) -> impl Iterator<Item = String> {
     })
 }
 
-/// Ascending ranks, such as `ranks 0, 4-7`.
-pub(crate) fn ranges(ranks: &[usize]) -> String {
-    let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
+/// Such as `Group 1 is ranks 0, 4-7.` It names every member, however many there are.
+pub(crate) fn group_sentence(group: usize, members: &[usize]) -> String {
+    let ranks: Vec<u32> = members.iter().map(|&rank| rank as u32).collect();
     let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
-    format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
+    format!("Group {group} is {noun} {}.", rankwise_hang::ranges(&ranks).join(", "))
 }

@@ -173,6 +173,8 @@ fn type_name(dtype: DType) -> &'static str {
         DType::Float16 => "half",
         DType::Float32 => "float",
         DType::Float64 => "double",
+        DType::Float8E4M3 => "f8e4m3",
+        DType::Float8E5M2 => "f8e5m2",
         other => other.name(),
     }
 }

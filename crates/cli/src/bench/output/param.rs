@@ -75,7 +75,8 @@ fn dlrm_phase(out: &mut impl Write, row: &BenchRow, phase: &str, is_first: bool)
     }
     let batches = row.iterations.as_ref().map_or(0, |times| times.count).to_string();
     let [min, p50, p75, p95] = [row.min_us, row.p50_us, row.p75_us, row.p95_us].map(time);
-    line(&batches, phase, [row.bytes.to_string(), min, p50, p75, p95])
+    line(&batches, phase, [row.bytes.to_string(), min, p50, p75, p95])?;
+    group_lines(row).try_for_each(|line| writeln!(out, "\t{line}"))
 }
 
 const TOTAL_TIME: &str = "TotalTime(us):p50";

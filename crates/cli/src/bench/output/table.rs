@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use console::style;
 use rankwise_schema::{BenchResults, BenchRow, LinkMatrix, ReplayedStep, printable};
 
-use super::{ranges, same_series};
+use super::{group_sentence, same_series};
 use crate::terminal::units::{self, UNAVAILABLE, counted, number};
 use crate::terminal::{self, Align, Grid};
 
@@ -25,11 +25,12 @@ pub(super) fn write(out: &mut impl Write, results: &BenchResults) -> io::Result<
         replay(out, &results.rows)?;
         return results.step.iter().try_for_each(|step| replayed_step(out, step));
     }
-    if results.rows.iter().any(|row| row.phase.is_some()) {
-        return phases(out, &results.rows);
-    }
     for (group, members) in results.groups.iter().enumerate() {
-        writeln!(out, "Group {group} is {}.", ranges(members))?;
+        writeln!(out, "{}", group_sentence(group, members))?;
+    }
+    if results.rows.iter().any(|row| row.phase.is_some()) {
+        phases(out, &results.rows)?;
+        return groups(out, &results.rows);
     }
     for rows in results.rows.chunk_by(same_series) {
         if rows[0].compute.as_ref().is_some_and(|figures| figures.transfer_us.is_none()) {
@@ -67,7 +68,10 @@ fn title(row: &BenchRow) -> String {
         row.dtype.map(|dtype| dtype.to_string()),
         row.quantised.as_ref().map(|figures| format!("in {} bits", figures.bits)),
         row.root.map(|root| format!("root {root}")),
-        row.groups.map(|groups| format!("{groups} groups of {}", row.ranks)),
+        row.groups.map(|groups| {
+            let differ = row.by_group.iter().any(|group| group.ranks != row.ranks);
+            format!("{groups} groups of {}{}", if differ { "up to " } else { "" }, row.ranks)
+        }),
     ];
     let parts: Vec<_> = parts.into_iter().flatten().collect();
     format!("{}; times in µs, bandwidths in GB/s", parts.join(", "))
@@ -108,13 +112,16 @@ fn groups(out: &mut impl Write, rows: &[BenchRow]) -> io::Result<()> {
     writeln!(out, "\n{}", style("Each group").bold())?;
     let lines = rows.iter().flat_map(|row| {
         row.by_group.iter().enumerate().map(|(group, figures)| {
-            vec![
-                ("size", size(row.bytes)),
+            let phase = row.phase.clone().map(|phase| ("phase", phase));
+            let cells = [
+                ("size", size(figures.bytes)),
                 ("group", group.to_string()),
+                ("ranks", figures.ranks.to_string()),
                 ("p50", number(figures.p50_us)),
                 ("algbw", number(figures.algbw_gbps)),
                 ("busbw", number(figures.busbw_gbps)),
-            ]
+            ];
+            phase.into_iter().chain(cells).collect()
         })
     });
     grid(out, lines)
@@ -214,9 +221,10 @@ fn links(out: &mut impl Write, matrix: &LinkMatrix) -> io::Result<()> {
 }
 
 fn replay(out: &mut impl Write, rows: &[BenchRow]) -> io::Result<()> {
+    let here_us = |row: &BenchRow| row.replayed_us.unwrap_or(row.p50_us);
     let cells = |row: &BenchRow| {
-        let is_comparable = row.recorded_ranks.is_none() && row.p50_us > 0.0;
-        let ratio = row.recorded_us.filter(|_| is_comparable).map(|us| us / row.p50_us);
+        let is_comparable = row.recorded_ranks.is_none() && here_us(row) > 0.0;
+        let ratio = row.recorded_us.filter(|_| is_comparable).map(|us| us / here_us(row));
         let on_more = row.recorded_ranks.map(|ranks| format!(" on {ranks}")).unwrap_or_default();
         vec![
             ("collective", row.collective.clone()),
@@ -225,7 +233,7 @@ fn replay(out: &mut impl Write, rows: &[BenchRow]) -> io::Result<()> {
             ("size", size(row.bytes)),
             ("calls", units::count(row.calls.unwrap_or(0) as u64)),
             ("recorded", or_unavailable(row.recorded_us, units::time) + &on_more),
-            ("replayed", units::time(row.p50_us)),
+            ("replayed", units::time(here_us(row))),
             ("ratio", or_unavailable(ratio, number)),
             ("busbw GB/s", number(row.busbw_gbps)),
             ("wrong", or_unavailable(row.wrong, units::count)),
@@ -234,7 +242,7 @@ fn replay(out: &mut impl Write, rows: &[BenchRow]) -> io::Result<()> {
     writeln!(out)?;
     grid(out, rows.iter().map(cells))?;
     let calls = |row: &BenchRow| row.calls.unwrap_or(0);
-    let replayed: f64 = rows.iter().map(|row| row.p50_us * calls(row) as f64).sum();
+    let replayed: f64 = rows.iter().map(|row| here_us(row) * calls(row) as f64).sum();
     let recorded: Option<f64> =
         rows.iter().map(|row| Some(row.recorded_us? * calls(row) as f64)).sum();
     let were_more = rows.iter().any(|row| row.recorded_ranks.is_some());

@@ -9,13 +9,14 @@ use rankwise_bench::{Backend, Native};
 use rankwise_collectives::{self as collectives, Launcher, Options, Placement};
 
 use super::first_host::first_host;
+use super::watchdog;
 use crate::TorchOptions;
 use crate::failure::Usage;
 use crate::wheel::WHEEL;
 
 const BACKENDS: &str = "the backends are shm, mpi, and those of torch.distributed, such as gloo, \
                         nccl, ucc, xccl, xla and torch-mpi";
-const MOST_LOCAL_RANKS: u64 = 512;
+pub(crate) const MOST_LOCAL_RANKS: u64 = 512;
 const LOCAL_RANK_VARIABLES: [&str; 5] = [
     "LOCAL_RANK",
     "OMPI_COMM_WORLD_LOCAL_RANK",
@@ -24,18 +25,18 @@ const LOCAL_RANK_VARIABLES: [&str; 5] = [
     "SLURM_LOCALID",
 ];
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Ranks")]
 pub(crate) struct RankArgs {
     /// Start N ranks on this host. Leave it out under mpirun, torchrun or srun
     #[arg(long, value_name = "N")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_LOCAL_RANKS))]
     pub(crate) np: Option<usize>,
-    /// shm, mpi, or any of torch.distributed: gloo, nccl, ucc, xccl, xla, torch-mpi and others
+    /// What carries the data: shm, mpi, or any backend of torch.distributed, such as gloo or nccl
     /// [default: shared memory within hosts and MPI between them]
     #[arg(long, value_parser = engine)]
     backend: Option<Engine>,
-    /// cpu, cuda, xpu, xla or another of PyTorch's [default: the backend's own, else cpu]
+    /// Where the buffers are: cpu, cuda, xpu or xla [default: the backend's own, or else cpu]
     #[arg(long, value_parser = device, value_name = "DEVICE")]
     device: Option<String>,
     /// PARAM's other way to choose nccl or xla
@@ -52,12 +53,18 @@ pub(crate) struct RankArgs {
     /// Where torch.distributed's ranks meet [default: MASTER_ADDR, srun's first host, or 127.0.0.1]
     #[arg(long, value_name = "ADDRESS")]
     master_ip: Option<String>,
-    /// The port there [default: MASTER_PORT, or 29500]
+    /// The port at that address [default: MASTER_PORT, or 29500]
     #[arg(long, value_name = "PORT")]
     master_port: Option<u16>,
-    /// A torch.distributed address, in place of those two
-    #[arg(long, value_name = "URL")]
+    /// A torch.distributed address, in place of --master-ip and --master-port
+    #[arg(long, alias = "pg-init-method", value_name = "URL")]
     init_method: Option<String>,
+    /// The InfiniBand devices that NCCL may use, such as mlx5_0,mlx5_1
+    #[arg(long, value_name = "NAMES", num_args = 0..=1)]
+    ibv_devices: Option<String>,
+    /// PARAM's way to set TORCH_NCCL_ENABLE_TIMING
+    #[arg(long, hide = true, num_args = 0..=1)]
+    enable_torch_nccl_timing: Option<Option<String>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -105,6 +112,13 @@ impl RankArgs {
             None if device != "cpu" => {
                 format!("--device {device} needs --backend nccl, or another of torch.distributed")
             }
+            name if name != Some("nccl")
+                && self.ibv_devices.as_ref().is_some_and(|it| !it.is_empty()) =>
+            {
+                "--ibv-devices needs --backend nccl; other libraries take their devices from their \
+                 own variables, such as UCX_NET_DEVICES"
+                    .into()
+            }
             _ if self.use_device_time && device == "cpu" => {
                 "--use-device-time needs --device cuda".into()
             }
@@ -127,6 +141,18 @@ impl RankArgs {
         self.device.as_deref().or_else(|| own_device(self.torch_backend()?)).unwrap_or("cpu")
     }
 
+    pub(super) fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout.into())
+    }
+
+    /// What NCCL and PyTorch are told through the environment.
+    fn variables(&self) -> Vec<(&'static str, String)> {
+        let devices = self.ibv_devices.clone().filter(|names| !names.is_empty());
+        let timing = self.enable_torch_nccl_timing.as_ref().map(|_| "1".into());
+        let variables = [("NCCL_IB_HCA", devices), ("TORCH_NCCL_ENABLE_TIMING", timing)];
+        variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
     pub(super) fn needs_mpirun(&self) -> bool {
         self.backend == Some(Engine::Mpi) || self.torch_backend() == Some("mpi")
     }
@@ -138,7 +164,24 @@ impl RankArgs {
         rendezvous: Option<&str>,
         overlaps: bool,
     ) -> anyhow::Result<Box<dyn Backend>> {
-        let timeout = Duration::from_secs(self.timeout.into());
+        let join = || self.join(place, rendezvous, overlaps);
+        if self.torch_backend().is_some() && !self.needs_mpirun() {
+            return join();
+        }
+        let (rank, timeout) = (place.rank, self.timeout());
+        let late = anyhow!(
+            "rank {rank} cannot join the others: not all had started MPI after {timeout:?}"
+        );
+        watchdog::within(timeout, late, join)
+    }
+
+    fn join(
+        &self,
+        place: &Placement,
+        rendezvous: Option<&str>,
+        overlaps: bool,
+    ) -> anyhow::Result<Box<dyn Backend>> {
+        let timeout = self.timeout();
         let connected = match self.torch_backend().zip(WHEEL.get()) {
             Some((backend, wheel)) => {
                 let stated =
@@ -151,6 +194,7 @@ impl RankArgs {
                     ranks: place.size,
                     local_rank: rendezvous.map_or_else(stated, |_| None).unwrap_or(place.rank),
                     timeout,
+                    variables: self.variables(),
                 })
             }
             None => {

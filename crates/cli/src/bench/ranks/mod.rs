@@ -7,6 +7,7 @@
 mod connect;
 mod first_host;
 mod supervisor;
+mod watchdog;
 
 use std::env;
 use std::ffi::OsString;
@@ -14,7 +15,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{anyhow, bail};
-pub(crate) use connect::RankArgs;
+pub(crate) use connect::{MOST_LOCAL_RANKS, RankArgs};
 use rankwise_bench::{Backend, Error, Event};
 use rankwise_collectives::{Launcher, Placement};
 use serde::de::DeserializeOwned;
@@ -78,10 +79,27 @@ pub(crate) fn run(
             let mut backend = args.connect(&place, None, work.overlaps())?;
             match backend.share(&[LOADED]).map_err(Error::Failed)?[0] {
                 LOADED => {}
-                REFUSED => return Err(Usage("rank 0 refused to start".into()).into()),
-                _ => bail!("rank 0 cannot use its input"),
+                REFUSED => {
+                    return Err(Usage(
+                        "rank 0 refused to start, and has printed the reason".into(),
+                    )
+                    .into());
+                }
+                _ => bail!("rank 0 cannot use its input, and has printed the reason"),
             }
-            work.run(&mut *backend, None, &mut drop).map_err(to_failure)
+            let mut local = report.for_other_host();
+            let outcome = work.run(&mut *backend, None, &mut |event| {
+                if let Event::Started { results, .. } = &event {
+                    local.take_if(|_| results.hosts.iter().all(|host| host.ranks[0] != place.rank));
+                }
+                // The other ranks need this one, whether or not its copy can be printed.
+                local.take_if(|local| local.take(event).is_err());
+            });
+            let outcome = outcome.map_err(to_failure);
+            match local {
+                Some(mut local) => local.finish(outcome),
+                None => outcome,
+            }
         }
         Some(place) => reporting(report, |on_event| {
             let mut backend = args.connect(&place, None, work.overlaps())?;
@@ -132,9 +150,10 @@ fn place_as_rank(
         && env::var("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks| tasks == "1");
     match (place.size, np) {
         (1, _) if np.is_some() || is_slurms_only_task => Ok(None),
-        (size, Some(np)) if np != size => {
-            Err(Usage(format!("{} started {size} ranks: leave out --np", place.launcher)))
-        }
+        (size, Some(np)) if np != size => Err(Usage(format!(
+            "{} has already started {size} ranks, of one device each: leave out --np, -g and -t",
+            place.launcher
+        ))),
         _ => Ok(Some(place)),
     }
 }

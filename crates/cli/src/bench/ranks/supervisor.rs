@@ -8,6 +8,7 @@ use std::{env, thread};
 use anyhow::{Context, anyhow, ensure};
 use rankwise_bench::Event;
 
+use super::watchdog::StoppedRanks;
 use super::{Message, RankArgs, WORKER_VARIABLE};
 use crate::failure::Usage;
 use crate::wheel::WHEEL;
@@ -41,6 +42,7 @@ pub(super) fn run(
     let (messages, output) = io::pipe()?;
     let (input_end, mut to_first_rank) = io::pipe()?;
     let workers = Workers { command_line, rendezvous: rendezvous.unwrap_or_default(), output };
+    let stopped_ranks = StoppedRanks::watch(args.timeout());
     let wait = match args.needs_mpirun() {
         true => workers.start_with_mpirun(ranks, input_end)?,
         false => workers.start(ranks, input_end)?,
@@ -63,6 +65,15 @@ pub(super) fn run(
         first_failure = first_failure.or(failure);
     }
     let ended = waiting.join().expect("waiting does not panic");
+    if stopped_ranks.were_killed() {
+        let reason = format!(
+            "a rank was stopped for longer than the timeout of {:?}, so it was killed",
+            args.timeout()
+        );
+        return Err(ended
+            .err()
+            .map_or_else(|| anyhow!("{reason}"), |ending| ending.context(reason.clone())));
+    }
     match (first_failure, ended) {
         // Survivors can only say that a rank is gone; its status says why.
         (_, Err(ending)) if was_killed(&ending) => Err(ending),

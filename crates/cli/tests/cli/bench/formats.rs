@@ -125,8 +125,44 @@ fn ranks_are_split_as_nccl_tests_splits_them_and_each_group_is_reported() {
     let read = rankwise_schema::BenchResults::from_file("log", log.as_bytes()).unwrap();
     assert_eq!((read.rows[0].ranks, read.rows[0].groups), (2, Some(2)));
 
-    let dlrm = command("rankwise bench --np 4 --mode dlrm").env(mask, "1").output().unwrap();
-    assert!(super::Ended::from(dlrm).with(2).err.contains(rule));
+    let uneven = split(&[(rule, "DIV 3")], "table").out;
+    assert!(
+        uneven.contains("Group 1 is rank 3.") && uneven.contains("2 groups of up to 3"),
+        "{uneven}"
+    );
+    let alone = split(&[(rule, "MOD 8")], "json");
+    assert!(alone.column("ranks") == json!([1]) && alone.err.contains("NCCL_TESTS_SPLIT=MOD 8"));
+}
+
+#[test]
+fn the_rest_of_nccl_tests_is_measured_and_read_back() {
+    let flags = "-g 2 -t 2 -p 1 -u 3 -M 1 -d f8e4m3,half -o mulsum -b 1k -e 1k --format nccl";
+    let ended = bench(&format!("--collective reduce_scatter,hypercube {flags}"));
+    assert!(ended.err.contains("GB after connecting") && ended.out.contains("values : 0 OK"));
+    let read = rankwise_schema::BenchResults::from_file("log", ended.out.as_bytes()).unwrap();
+    let named =
+        |row: &rankwise_schema::BenchRow| json!([row.collective, row.op, row.dtype, row.ranks]);
+    assert_eq!(named(&read.rows[0]), json!(["reduce_scatter", "mulsum", "float8_e4m3fn", 4]));
+    assert_eq!(named(&read.rows[3]), json!(["hypercube", null, "float16", 4]));
+    assert!((read.rows[3].busbw_gbps * read.rows[3].p50_us - 0.768).abs() < 1e-9);
+}
+
+#[test]
+fn a_matrix_file_sets_the_traffic_of_all_to_allv() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let with = |text: &str| {
+        std::fs::write(&file, text).unwrap();
+        let mut line = command("rankwise bench --np 2 --n 1 --collective alltoallv --json");
+        line.env("NCCL_TESTS_ALLTOALLV_MATRIX_FILE", file.path());
+        super::Ended::from(line.env("NCCL_TESTS_ALLTOALLV_MATRIX_SCALE", "2").output().unwrap())
+    };
+    assert_eq!(
+        with("\u{feff}16 48 9\r\n0 1.6e1 9\n\n9 9 9\n").with(0).column("bytes"),
+        json!([128])
+    );
+    for text in ["", "16", "1 2\n3", "1 2\n3 -4", "1 2\n3 x"] {
+        assert!(with(text).with(2).err.contains("MATRIX_FILE"), "{text}");
+    }
 }
 
 #[test]
@@ -200,7 +236,8 @@ fn what_cannot_be_honoured_is_refused_with_the_reason() {
         ("--nw-stack pytorch-xla-tpu", "--backend xla"),
         ("--backend gloo", "wheel"),
         ("--device cuda", "--backend nccl"),
-        ("-g 8", "--np"),
+        ("-g 300", "ask for 600 ranks"),
+        ("-R 1", "NCCL's own interface"),
         ("-G 4", "CUDA graphs"),
         ("--enable-profiler", "needs a backend of torch.distributed"),
         ("--mode comms --kernel gemm", "need --mode compute"),
@@ -213,11 +250,14 @@ fn what_cannot_be_honoured_is_refused_with_the_reason() {
         ("--num-batches 3 --warmup-batches 3", "must be more than that"),
         ("--arch-mlp-bot 99999999999-99999999999", "would not fit in memory"),
         ("-n 2 -K 2", "more iterations than it leaves out"),
-        ("-d f8e4m3", "the types are"),
+        ("-d f8", "the types are"),
+        ("--np 3 --collective hypercube", "power of two"),
         ("--op adasum -d int", "adasum is not defined for int32"),
         ("--bitwidth 8 --collective all_gather", "not to all_gather"),
         ("--bitwidth 3", "2, 4, 8, 16 or 32"),
-        ("--multi-comms 3", "2 ranks cannot form 3 groups"),
+        ("--multi-comms 0", "at least 1"),
+        ("--process-group [0,2]", "names rank 2"),
+        ("--process-group [0,1][1]", "in two process groups"),
         ("--src-ranks 1", "applies only to incast"),
         ("--pt2pt pairwise --src-ranks 0 --dst-ranks 0", "share no rank"),
         ("--collective all_to_allv --i 1,2,3", "one count for each"),

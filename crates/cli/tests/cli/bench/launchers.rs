@@ -85,6 +85,14 @@ fn the_mpi_backend_starts_its_own_ranks() {
 
 #[needs(openmpi, network_namespaces)]
 #[test]
+fn each_host_can_print_its_own_report() {
+    let sweep = "rankwise bench --ss 8 --n 1 --format param --enable-local-report";
+    let out = run(&format!("scripts/test-hosts openmpi 2,1 {sweep}")).with(0).out;
+    assert_eq!(out.matches("collective=all_reduce").count(), 2, "{out}");
+}
+
+#[needs(openmpi, network_namespaces)]
+#[test]
 fn a_slowed_link_is_found_by_the_matrix_and_fails_the_baseline() {
     let folder = tempfile::tempdir().unwrap();
     let saved = folder.path().join("healthy.json").display().to_string();

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{bench, run};
+use crate::command::run_in;
 
 const SMALL: &str = "--num-compute 2 --mm-dim 16 --num-embs 50 --batch-size 4 --emb-dim 8";
 
@@ -62,6 +63,23 @@ fn dlrm_moves_what_its_model_implies() {
     assert_eq!(ended.column("iterations")[0]["count"], 5);
     let drawn = run(&line).with(0).column("bytes")[1].as_u64().unwrap();
     assert!((bytes[0] + 1..bytes[1]).contains(&drawn), "{drawn}");
+}
+
+#[test]
+fn each_group_runs_its_own_dlrm_and_its_calls_can_be_replayed() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags = "--np 3 --multi-comms 2 --num-batches 3 --print-comms --json";
+    let ended = run_in(&folder, &format!("bench {flags}")).with(0);
+    assert!(ended.err.contains("warm-up of 5 batches, so it has 1"), "{}", ended.err);
+    assert_eq!(ended.column("wrong"), json!([0, 0, 0, 0, 0, 0, 0]));
+    // The lengths of two tables for two samples, and of all three tables for one.
+    let groups = &ended.column("by_group")[0];
+    assert_eq!([&groups[0]["bytes"], &groups[1]["bytes"]], [2 * 2 * 8, 3 * 8]);
+    let schedule = run_in(&folder, "replay dlrm_np3 --list --json").with(0).json();
+    assert_eq!(schedule["groups"].as_array().unwrap().len(), 3);
+    assert_eq!(schedule["calls"].as_array().unwrap().len(), 2 * 3 * (4 + 3 + 2));
+    let even = run_in(&folder, "replay dlrm_np3 --list --rebalance-policy equal --auto-shrink");
+    assert!(schedule.to_string().contains("splits") && !even.with(0).out.contains("uneven"));
 }
 
 #[test]

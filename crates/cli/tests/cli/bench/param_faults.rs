@@ -22,6 +22,15 @@ fn pair_mode_prints_its_row() {
 }
 
 #[test]
+fn a_pair_can_have_groups_of_its_own() {
+    let groups = "--process-group [0,1] [2,3] --process-group-pair [0,2],[1,3] [0:3]";
+    let ended =
+        bench(&format!("--np 4 --collective-pair all_gather reduce {groups} --ss 64 --json"));
+    assert_eq!(ended.json()["groups"], json!([[0, 1], [2, 3]]));
+    assert_eq!((ended.column("bytes"), ended.column("wrong")), (json!([192]), json!([0])));
+}
+
+#[test]
 fn all_gather_v_runs() {
     assert_eq!(
         bench("--np 3 --collective all_gather_v --ss 1k --json").column("wrong"),

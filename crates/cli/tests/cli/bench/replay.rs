@@ -29,6 +29,12 @@ fn recorded_jobs_replay_every_call() {
     assert_replays_every_call("crates/analysis/tests/jobs/mesh");
 }
 
+#[test]
+fn a_barrier_is_listed_without_a_type() {
+    let listed = run("rankwise replay crates/analysis/tests/jobs/every-call --list --format csv");
+    assert!(listed.with(0).out.contains("\nbarrier,,"));
+}
+
 #[needs(corpus)]
 #[test]
 fn the_corpus_replays_every_call() {

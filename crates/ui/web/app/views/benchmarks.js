@@ -19,6 +19,7 @@ import { go } from "app/route.js";
 const COLUMNS = {
   file: {},
   collective: {},
+  phase: {},
   pair_collective: {},
   op: {},
   dtype: {},
@@ -29,6 +30,7 @@ const COLUMNS = {
   bytes: { unit: "bytes", is_key: true },
   calls: {},
   recorded_us: { unit: "us" },
+  replayed_us: { unit: "us" },
   p50_us: { unit: "us" },
   p95_us: { unit: "us" },
   iterations_p99_us: { unit: "us" },
@@ -38,6 +40,11 @@ const COLUMNS = {
   pt2pt_ping_pong_p50_us: { unit: "us" },
   pt2pt_one_way_gbps: { unit: "gbps" },
   pt2pt_two_way_gbps: { unit: "gbps" },
+  compute_kernel: {},
+  compute_alone_us: { unit: "us" },
+  compute_transfer_us: { unit: "us" },
+  compute_together_us: { unit: "us" },
+  compute_hidden_share: { unit: "share" },
   wrong: {},
 };
 const SIZE_AXIS = { name: "Message size", format: bytes, log: 2 };
@@ -172,6 +179,8 @@ function sweeps(rows, nameFiles) {
   return groupBy(rows, (row) => {
     const name = [
       nameFiles && row.file,
+      row.phase,
+      row.compute_kernel,
       row.op,
       row.dtype,
       row.quantised_bits && `${row.quantised_bits} bits`,
