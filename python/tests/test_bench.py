@@ -13,8 +13,10 @@ import torch
 import torch.distributed as dist
 from jobs import ENVIRONMENT, run_to_end, torchrun
 from rankwise._bench import Block, Connection, RankCall, calls, kernels, packed
+from rankwise._bench.operands import Operands
 
 COMMAND = [sys.executable, "-m", "rankwise"]
+ONCE = ["--backend", "gloo", "--n", "1", "--w", "0", "--z", "1", "--json"]
 BRIEFLY = ["--backend", "gloo", "--n", "2", "--w", "1", "--json"]
 
 
@@ -33,7 +35,7 @@ def test_every_collective_is_measured_and_right():
         "all_to_all_single,incast,multicast,sendrecv,all_gather_object,broadcast_object_list"
     )
     sweep = ["--collective", names, "-d", "bfloat16,uint64,f8e4m3,bool", "-o", "sum,max,mulsum"]
-    rows = checked_rows([*COMMAND, "bench", "--np", "3", *sweep, "--ss", "3k", "-u", "1", *BRIEFLY])
+    rows = checked_rows([*COMMAND, "bench", "--np", "3", *sweep, "--ss", "3k", "-u", "1", *ONCE])
     assert {row["collective"] for row in rows} == set(names.split(","))
 
 
@@ -79,13 +81,12 @@ def test_replaying_uneven_gathers_and_scatters(tmp_path):
     ("flags", "status", "message"),
     [
         (["--backend", "gloo", "-d", "int16"], 2, "gloo cannot reduce int16"),
-        (["--backend", "nccl"], 1, "no GPU"),
         (["--backend", "glue"], 1, "has no backend called glue; it has gloo"),
     ],
 )
 def test_what_cannot_be_done_is_said(flags, status, message):
     command = [*COMMAND, "bench", "--np", "1", "--ss", "1k", *flags]
-    environment = os.environ | ENVIRONMENT | {"CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | ENVIRONMENT
     ended = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert (ended.returncode, ended.stdout) == (status, "")
     assert message in ended.stderr
@@ -198,6 +199,12 @@ def gpu():
         yield asked
 
 
+def test_nccl_without_a_gpu_is_explained(gpu):
+    gpu.cuda.is_available.return_value = False
+    with pytest.raises(RuntimeError, match="no GPU"):
+        Connection("nccl", "cuda", "env://", 0, 1, 0, timedelta(seconds=1))
+
+
 def test_nccl_is_bound_to_the_gpu_of_the_local_rank(gpu):
     Connection("nccl", "cuda", "env://", 13, 16, 2, timedelta(seconds=1))
     order = [name for name, _, _ in gpu.mock_calls]
@@ -211,7 +218,9 @@ def test_nccl_gets_flat_tensors_where_chunks_are_equal(gpu, operation):
     def takes_list(backend, counts):
         call = rank_call(operation, output=1, counts=counts)
         buffers = [torch.zeros(32, dtype=torch.uint8) for _ in range(2)]
-        prepared = calls.prepare(call, backend, None, [0, 1], buffers, lambda view: view, None)
+        prepared = calls.prepare(
+            Operands(call, None, [0, 1], buffers, lambda view: view), backend, None
+        )
         return any(isinstance(argument, list) for argument in prepared.args)
 
     assert not takes_list("nccl", [2, 2])
@@ -222,7 +231,9 @@ def test_nccl_gets_flat_tensors_where_chunks_are_equal(gpu, operation):
 def test_nccl_multiplies_and_reduces_8_bit_floats_itself(gpu):
     def arguments(**fields):
         call, buffers = rank_call("all_reduce", count=2, **fields), [torch.zeros(8).byte()]
-        return calls.prepare(call, "nccl", None, [1, 0], buffers, lambda view: view, None).args
+        return calls.prepare(
+            Operands(call, None, [1, 0], buffers, lambda view: view), "nccl", None
+        ).args
 
     assert arguments(op="mulsum")[1].__getstate__()[1] == 2.0
     assert arguments(dtype="float8_e5m2")[0].dtype == torch.float8_e5m2

@@ -9,7 +9,7 @@ try:
 except ImportError as error:
     raise ImportError("this backend needs PyTorch: pip install 'rankwise[torch]'") from error
 
-from rankwise._bench.calls import RankCall
 from rankwise._bench.connection import Block, Connection
+from rankwise._bench.operands import RankCall
 
 __all__ = ["Block", "Connection", "RankCall"]

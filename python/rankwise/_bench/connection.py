@@ -12,13 +12,14 @@ import torch.distributed as dist
 from torch import Tensor, profiler
 
 from rankwise._bench import calls, devices, kernels, packed
+from rankwise._bench.operands import Operands, RankCall
 
 
 @dataclasses.dataclass(frozen=True)
 class Block:
     """Calls to time."""
 
-    calls: list[calls.RankCall]
+    calls: list[RankCall]
     overlap: bool
     barrier: int | None
     laps: int
@@ -71,7 +72,7 @@ class Connection:
             versions["nccl"] = ".".join(map(str, numbers))
         return versions
 
-    def refusal(self, call: calls.RankCall) -> str | None:
+    def refusal(self, call: RankCall) -> str | None:
         return calls.refusal(call, self._backend, self._place.device.type)
 
     def add_group(self, members: list[int]) -> None:
@@ -140,18 +141,13 @@ class Connection:
         return torch.frombuffer(bytearray(data), dtype=torch.uint8)
 
     def _lap(self, block: Block, stopwatch: packed.Stopwatch) -> devices.Lap:
-        prepared = [
-            calls.prepare(
-                call,
-                self._backend,
-                *self._groups[call.group],
-                self._buffers,
-                self._place.place,
-                stopwatch,
-            )
+        operands = [
+            Operands(call, *self._groups[call.group], self._buffers, self._place.place)
             for call in block.calls
         ]
-        prepared = list(map(self._place.launching, prepared))
+        prepared = [
+            self._place.launching(calls.prepare(it, self._backend, stopwatch)) for it in operands
+        ]
         repeats, kernel = range(block.repeats), self._kernel
 
         def in_turn() -> None:

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from rankwise._bench.calls import Prepared
+from rankwise._bench.operands import Prepared
 
 Lap = Callable[[], None]
 

@@ -273,6 +273,7 @@ impl Args {
     fn notes(&self) -> Vec<String> {
         let devices = self.devices();
         let notes = [
+            (self.cycles == 0, "-N 0 repeats the sweep until you stop it, as with Ctrl-C".into()),
             (devices > 1, format!("each of the {devices} devices that -g and -t ask for gets a process of its own")),
             (
                 self.unalign.is_some_and(|elements| elements > 0),

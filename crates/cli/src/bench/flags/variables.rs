@@ -18,10 +18,11 @@ fn text(name: &str) -> Option<String> {
     env::var(name).ok().filter(|text| !text.trim().is_empty())
 }
 
+/// A negative number counts as 0, as it does in nccl-tests.
 pub(super) fn number(name: &str) -> Result<Option<f64>, Usage> {
-    let parse = |text: String| {
-        amount(text.trim())
-            .ok_or_else(|| Usage(format!("{name}={text} is not a number of at least 0")))
+    let parse = |text: String| match text.trim().parse::<f64>() {
+        Ok(number) => Ok(number.max(0.0)),
+        Err(_) => Err(Usage(format!("{name}={text} is not a number"))),
     };
     text(name).map(parse).transpose()
 }
