@@ -85,7 +85,8 @@ class Quantised:
         return -(-count // _BLOCK), min(_BLOCK, count + -count % 4)
 
     def _cut(self, numbers: Tensor) -> Tensor:
-        return ((numbers[..., None] >> self._shifts) & (2**self._digit - 1)).flatten(1)
+        mask: int = 2**self._digit - 1
+        return ((numbers[..., None] >> self._shifts) & mask).flatten(1)
 
     def _join(self, digits: Tensor) -> Tensor:
         return (digits.view(len(digits), -1, len(self._shifts)) << self._shifts).sum(2)
