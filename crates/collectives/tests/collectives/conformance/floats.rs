@@ -25,8 +25,10 @@ pub(super) fn check(group: &Communicator, lengths: Lengths) {
             fused_adasum(group, dtype, &[5, 0, count, 1, 40], mode, tolerance);
         }
     }
+    // Each rank holds what every rank has for every other.
+    let count = lengths.long.min(1000).min(100_000 / group.size().pow(2));
     for bits in [16, 8, 4, 2] {
-        quantised(group, lengths.long.min(1000), bits);
+        quantised(group, count, bits);
     }
 }
 
