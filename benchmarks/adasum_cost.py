@@ -8,7 +8,7 @@ from harness import MIB, ROOT, measure, section, size_label
 from loops.turns import Tool, cells, fastest, medians, method, ratios, take_turns
 
 CALLS = {size: loops.CALLS[size] for size in (MIB, 16 * MIB, 64 * MIB)}
-ROUNDS = 7
+ROUNDS = 5
 
 
 def resnet50_lengths() -> list[int]:
@@ -54,18 +54,20 @@ def main() -> None:
     }
     times = take_turns(tools, {**CALLS, model_bytes: 3}, ROUNDS)
     our_sum, adasum, *mpi_sums, horovods = times.values()
-    rows: list[list[str | float]] = [[name, *medians(own)] for name, own in times.items()]
-    rows += [
+    rows: list[list[str | float]] = [
+        ["Our Adasum, µs", *medians(adasum)],
+        ["Horovod's Adasum, µs", *medians(horovods)],
         ["Our Adasum / our Sum", *cells(ratios(adasum, our_sum))],
         ["Faster MPI's Sum / our Adasum", *cells(ratios(fastest(*mpi_sums), adasum))],
         ["Horovod's Adasum / ours", *cells(ratios(horovods, adasum))],
     ]
     section(
         "What Adasum costs",
-        "Microseconds per all_reduce on 2 ranks: float32, in place, blocking calls back to back. "
-        "Horovod 0.28.1 is called from Python with `HOROVOD_CYCLE_TIME=0.1`. For ResNet-50, Adasum "
-        f"takes its {len(model)} tensors apart (Horovod grouped or not, whichever is faster); "
-        f"the sums take one buffer of the same size. {method(ROUNDS)}",
+        "These are all-reduces of float32 in place on 2 ranks, in blocking calls back to back."
+        " The sums are Rankwise's, Open MPI's and Intel MPI's, timed again beside the Adasums."
+        " Horovod 0.28.1 is called from Python with `HOROVOD_CYCLE_TIME=0.1`. For ResNet-50,"
+        f" Adasum treats its {len(model)} tensors apart, and Horovod groups them if that is"
+        f" faster. The sums take one buffer of the same size. {method(ROUNDS)}",
         ["", *map(size_label, CALLS), f"ResNet-50 ({model_bytes / MIB:.0f} MiB)"],
         rows,
     )

@@ -1,13 +1,27 @@
 """The shared-memory engine against Open MPI and Intel MPI, on two ranks."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import loops
 from harness import SIZES, section, size_label
 from loops.turns import Tool, cells, fastest, mean_ratio, medians, method, ratios, take_turns
 
+METHOD = (
+    "Each figure is the microseconds that a call takes on 2 ranks, when blocking calls on float32"
+    " run back to back. A size is that of the whole buffer. `all_reduce`, `reduce` and"
+    " `broadcast` work in place, and the reductions are sums. Rankwise is `rankwise bench` on"
+    " shared memory, and each MPI is called from C. All bind a rank to a core and use their"
+    " default algorithms, Intel's with `I_MPI_FABRICS=shm`. The last column is the geometric mean"
+    " of that row's ratios to Rankwise."
+)
+ROOTED_METHOD = (
+    "The method is that for `all_reduce`. At 8 bytes, MPI's sender leaves its data and goes on,"
+    " where ours waits to see that its peer has made the same call."
+)
 
-def compare(*collectives: str, rounds: int) -> None:
+
+def compare(title: str, collectives: Sequence[str], method_text: str, rounds: int) -> None:
     """Prints one table, with a few rows for each collective."""
     libraries = (loops.open_mpi(), loops.intel_mpi())
     rows: list[list[str | float]] = []
@@ -24,17 +38,16 @@ def compare(*collectives: str, rounds: int) -> None:
         mean = f"**{mean_ratio(best, ours)}**"
         rows.append(["Faster MPI / Rankwise", *cells(ratios(best, ours)), mean])
     section(
-        f"Against MPI: {', '.join(collectives)}",
-        "Microseconds per call on 2 ranks: float32, blocking calls back to back, with all_reduce "
-        "(Sum) and broadcast in place. A size is the whole buffer. Rankwise is `rankwise bench` on "
-        "shared memory, and each MPI is called from C. All bind a rank to a core and use their "
-        f"default algorithms (Intel's with `I_MPI_FABRICS=shm`). {method(rounds)} The last column "
-        "is the geometric mean of that row's ratios to Rankwise.",
+        f"Against MPI: {title}",
+        f"{method_text} {method(rounds)}",
         ["", *map(size_label, SIZES), "Speed-up"],
         rows,
     )
 
 
 if __name__ == "__main__":
-    compare("all_reduce", rounds=11)
-    compare("broadcast", "all_gather", "reduce_scatter", "all_to_all", rounds=5)
+    compare("all_reduce", ["all_reduce"], METHOD, rounds=7)
+    mutual = ["all_gather", "reduce_scatter", "all_to_all"]
+    compare("all_gather, reduce_scatter, all_to_all", mutual, "The method is the same.", rounds=5)
+    rooted = ["broadcast", "reduce", "gather", "scatter"]
+    compare("collectives with a root", rooted, ROOTED_METHOD, rounds=3)

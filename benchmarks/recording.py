@@ -26,9 +26,9 @@ LAYERS = 8
 STEP_S = 0.020
 WARMUP, RECORDED = 20, 40
 # The window is saved, in the background, before the steps that show the cost of watching.
-SETTLING, WATCHED = 20, 1040
+SETTLING, WATCHED = 20, 2000
 # Each block holds a turn of the watching thread, whose cost a median of single steps would miss.
-BLOCK = 13
+BLOCK = 25
 
 
 class Step(NamedTuple):

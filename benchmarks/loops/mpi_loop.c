@@ -9,9 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum collective { ALL_REDUCE, BROADCAST, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, COLLECTIVES };
+enum collective {
+    ALL_REDUCE, BROADCAST, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, REDUCE, GATHER, SCATTER, COLLECTIVES
+};
 static const char *const NAMES[COLLECTIVES] = {
-    "all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all"};
+    "all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all", "reduce", "gather", "scatter"};
+static int rank;
 
 static void call(enum collective collective, float *input, float *output, int whole, int part) {
     MPI_Comm world = MPI_COMM_WORLD;
@@ -27,6 +30,15 @@ static void call(enum collective collective, float *input, float *output, int wh
         break;
     case REDUCE_SCATTER:
         MPI_Reduce_scatter_block(input, output, part, MPI_FLOAT, MPI_SUM, world);
+        break;
+    case REDUCE:
+        MPI_Reduce(rank == 0 ? MPI_IN_PLACE : output, output, whole, MPI_FLOAT, MPI_SUM, 0, world);
+        break;
+    case GATHER:
+        MPI_Gather(input, part, MPI_FLOAT, output, part, MPI_FLOAT, 0, world);
+        break;
+    case SCATTER:
+        MPI_Scatter(input, part, MPI_FLOAT, output, part, MPI_FLOAT, 0, world);
         break;
     default:
         MPI_Alltoall(input, part, MPI_FLOAT, output, part, MPI_FLOAT, world);
@@ -47,7 +59,7 @@ static int ascending(const void *a, const void *b) {
 }
 
 int main(int argc, char **argv) {
-    int rank, ranks;
+    int ranks;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
