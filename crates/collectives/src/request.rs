@@ -63,7 +63,8 @@ impl<T> fmt::Debug for Request<T> {
 }
 
 /// It gets the queue's turn, so that it can end the turn before it tells anyone that it is done.
-pub(crate) struct Task(Box<dyn FnOnce(Turn<'_, Task>) + Send>);
+pub(crate) struct Task(Box<Body>);
+type Body = dyn FnOnce(Turn<'_, Task>) + Send;
 
 /// A thread that runs tasks in order. It starts with the first, and ends when this is dropped.
 pub(crate) struct Worker {

@@ -12,13 +12,15 @@ from torch._C._distributed_c10d import GradBucket
 
 from . import _exchange
 from ._checks import check_reducible, check_same_on_all_ranks
-from ._packing import batches, packed
+from ._packing import BATCH_BYTES, batches, packed
 
-# The engine's calls are cheap, so packing pays only for tensors that fit the cache together.
+# On one host the engine's calls are cheap, so packing pays only for what fits the cache together.
 ENGINE_BATCH_BYTES = 1 << 20
 
 
 class _Engine(Protocol):
+    is_on_one_host: bool
+
     def adasum(self, flat: Tensor, lengths: Sequence[int]) -> dist.Work: ...
 
 
@@ -86,7 +88,8 @@ def _reduce(tensors: Sequence[Tensor], group: dist.ProcessGroup | None) -> None:
     for device in dict.fromkeys(tensor.device for tensor in tensors):
         on_device = [tensor for tensor in tensors if tensor.device == device]
         if engine := _engine_for(device, group):
-            for batch in batches(on_device, ENGINE_BATCH_BYTES):
+            limit = ENGINE_BATCH_BYTES if engine.is_on_one_host else BATCH_BYTES
+            for batch in batches(on_device, limit):
                 with packed(batch) as flat:
                     engine.adasum(flat, [tensor.numel() for tensor in batch]).wait()
         else:

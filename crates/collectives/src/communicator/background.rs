@@ -37,13 +37,12 @@ impl Communicator {
         let group = self.clone();
         let run =
             move || catch_unwind(AssertUnwindSafe(|| group.aborting_on_panic(|| calls(&group))));
-        // If the request was dropped, no one wants the outcome.
-        if self.0.process.check().is_err() {
-            // A forked child has no background thread, and its request says so.
-        } else if self.0.collectives.is_current_thread() {
+        // If the request was dropped, no one wants the outcome. A forked child's request fails by itself.
+        let is_own_process = self.0.process.check().is_ok();
+        if is_own_process && self.0.collectives.is_current_thread() {
             // Behind the closure that starts it, a task could never be waited for.
             let _ = finished.send(run());
-        } else {
+        } else if is_own_process {
             self.0.collectives.submit(move |turn| {
                 let outcome = run();
                 // A blocking call that follows the wait must find the queue idle.
