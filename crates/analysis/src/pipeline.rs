@@ -103,9 +103,9 @@ pub fn digest_files<T: Send>(
     keep: impl Fn(&Source, Option<Profile>) -> T + Sync,
 ) -> Vec<Result<Vec<(Digest, T)>, LoadError>> {
     for_each_file(files, progress, |file, loader| {
-        let (head, stream) = open(file)?;
+        let (head, mut stream) = open(file)?;
         if head.starts_with(DIGEST_MARK.as_bytes()) {
-            let mut digests = StoredDigests::read(file, stream, options)?;
+            let mut digests = StoredDigests::read(file, &mut stream, options)?;
             if let (1, [only]) = (total, &mut digests[..]) {
                 only.activity.leave_uncompared();
             }

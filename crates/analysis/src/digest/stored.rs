@@ -72,14 +72,14 @@ impl StoredDigests {
         let bytes = [format!("{DIGEST_MARK}{VERSION}\n").into_bytes(), compressor.compress(&json)?]
             .concat();
         drop(json);
-        Self::parse(&bytes[..]).map_err(io::Error::other)?;
+        Self::parse(&mut &bytes[..]).map_err(io::Error::other)?;
         Ok(bytes)
     }
 
     /// The digests in `stream`, as they would be if they had been made from `file` with `options`.
     pub(crate) fn read(
         file: &Source,
-        stream: impl Read + Send,
+        stream: &mut (dyn Read + Send),
         options: &Options,
     ) -> Result<Vec<Digest>, LoadError> {
         let failure = |kind| LoadError::new(&file.entry.path, kind);
@@ -101,7 +101,8 @@ impl StoredDigests {
         Ok(ranks)
     }
 
-    fn parse(stream: impl Read + Send) -> Result<Self, LoadErrorKind> {
+    /// Not generic, or every crate that reads a digest would compile all of its parser again.
+    fn parse(stream: &mut (dyn Read + Send)) -> Result<Self, LoadErrorKind> {
         let damaged = |cause: io::Error| {
             LoadErrorKind::Io(io::Error::other(format!(
                 "the digest is damaged or cut short ({cause})"
