@@ -3,6 +3,7 @@
 mod adasum;
 mod background;
 mod conformance;
+mod digests;
 mod faults;
 mod harness;
 mod hosts;
