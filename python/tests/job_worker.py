@@ -14,7 +14,12 @@ from rankwise._registration import register
 
 def leave_group():
     if dist.is_initialized():
+        # PyTorch 2.6 holds the GIL while a group's end waits for Gloo's threads, which may need it
+        # to free a tensor. It releases the GIL if Gloo's own object is the last to go.
+        groups = dist.distributed_c10d._world.pg_map
+        backends = [it._get_backend(device) for it in groups for device in it._device_types]
         dist.destroy_process_group()
+        backends.clear()
 
 
 def serve(connection):

@@ -16,5 +16,11 @@ def needs(is_present, feature):
     return pytest.mark.skipif(not is_present, reason=f"PyTorch {torch.__version__} lacks {feature}")
 
 
+_LARGE = torch.tensor([40_000.0]).half()
+NEEDS_WIDE_FLOAT16_STEPS = needs(
+    _LARGE.add(_LARGE, alpha=-2).isfinite().item(), "float16 steps that do not overflow half way"
+)
+
+
 def set_timeout(timeout, group=None):
     (group or dist.group.WORLD).set_timeout(timeout)

@@ -176,7 +176,7 @@ def test_the_kernels_compile_for_a_gpu(dtype, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     import triton
     from rankwise.torch import _triton_kernels as kernels
-    from triton.backends.compiler import GPUTarget
+    from triton.backends import compiler
 
     def assembly(kernel, types, **constants):
         signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
@@ -186,8 +186,13 @@ def test_the_kernels_compile_for_a_gpu(dtype, tmp_path, monkeypatch):
             for index, (name, kind) in enumerate(signature.items())
             if kind.startswith("*") or name == "row_length"
         }
+        if older := getattr(compiler, "AttrsDescriptor", None):  # Up to Triton 3.2.
+            aligned = older.from_hints({index: 16 for (index,) in aligned})
+            signature = {name: kind for name, kind in signature.items() if name not in constants}
         source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-        compiled = triton.compile(source, GPUTarget("cuda", 90, 32), {"enable_fp_fusion": False})
+        compiled = triton.compile(
+            source, compiler.GPUTarget("cuda", 90, 32), {"enable_fp_fusion": False}
+        )
         assert compiled.asm["cubin"]
         return compiled.asm["ptx"]
 

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from adasum_reference import assert_same_bits_on_all_ranks, correlated, from_all_ranks, tree
 from jobs import BOTH_BACKENDS, on_ranks
+from pytorch_versions import NEEDS_WIDE_FLOAT16_STEPS
 from rankwise.torch import AdasumOptimizer
 from test_adasum_exchange import BUFFER_BYTES, peak_bytes
 from torch import nn
@@ -136,7 +137,8 @@ def test_a_scheduler_on_either_optimizer(holds_inner):
 
         return step
 
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         assert_trains_as_defined(momentum_sgd, make_step)
 
 
@@ -275,7 +277,8 @@ def test_a_resumed_run_equals_an_uninterrupted_one(one_file, tmp_path):
     train(model, optimizer, scheduler, range(3, 7))
 
     resumed = start_training()
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         for part, state in zip(resumed, torch.load(path), strict=True):
             part.load_state_dict(state)
     train(*resumed, range(3, 7))
@@ -342,6 +345,7 @@ def test_elements_that_are_not_finite_stay_so_and_spoil_no_others(dtype):
     assert str(weight.tolist()) == "[-inf, -1.0, inf, -1.0, nan]"
 
 
+@NEEDS_WIDE_FLOAT16_STEPS
 @on_ranks(2, backends=BOTH_BACKENDS)
 @pytest.mark.parametrize("gradients", [[(40, 0), (40, 0)], [(20, 20), (20, -20)]])
 def test_a_float16_change_may_exceed_the_types_range(gradients):

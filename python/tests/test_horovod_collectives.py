@@ -19,6 +19,7 @@ import torch.distributed as dist
 from adasum_reference import correlated, from_all_ranks, tree
 from horovod_jobs import in_order, on_horovod, until
 from jobs import BOTH_BACKENDS, on_ranks
+from pytorch_versions import needs
 from rankwise.horovod import (
     _deferred_nccl,
     _group,
@@ -401,6 +402,10 @@ def test_a_devices_streams_are_ordered_around_a_collective():
     ]
 
 
+NEEDS_NCCL2 = needs(hasattr(_group.c10d, "ProcessGroupNCCL2"), "the newer NCCL backend")
+
+
+@NEEDS_NCCL2
 def test_nccl_starts_only_with_the_first_tensor_on_a_gpu_and_on_that_gpu():
     gpu, nccl = torch.device("cuda", 3), mock.Mock()
     with (
@@ -422,6 +427,7 @@ def test_nccl_starts_only_with_the_first_tensor_on_a_gpu_and_on_that_gpu():
     assert nccl.return_value.shutdown.call_count == 2
 
 
+@NEEDS_NCCL2
 @on_ranks(2)
 def test_the_default_groups_calls_reach_nccl():
     def gloo(store, rank, size, _options, _device):

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from adasum_reference import assert_same_bits_on_all_ranks, correlated, from_all_ranks, tree
 from horovod_jobs import on_horovod, until
 from jobs import BOTH_BACKENDS
+from pytorch_versions import NEEDS_WIDE_FLOAT16_STEPS
 from rankwise.horovod import _gradients, _negotiator, _operations, _weight_changes
 from torch import nn
 from torch.optim import LBFGS, SGD, Adam, SparseAdam
@@ -299,8 +300,9 @@ def test_it_passes_for_the_optimizer_that_it_wraps(op):
     scheduler, stepped = torch.optim.lr_scheduler.StepLR(inner, 1), []
     with (
         register_optimizer_step_post_hook(lambda which, *_: stepped.append(id(which))),
-        warnings.catch_warnings(action="error"),
+        warnings.catch_warnings(),
     ):
+        warnings.simplefilter("error")
         for _ in range(3):
             model(correlated(2)).backward()
             optimizer.step()
@@ -351,6 +353,7 @@ def test_compression_with_a_grad_scaler_keeps_the_weights_finite():
         assert weight.item() == (kept if is_own else -3 - 2**17), order
 
 
+@NEEDS_WIDE_FLOAT16_STEPS
 @on_horovod(2, backends=BOTH_BACKENDS)
 @pytest.mark.parametrize("overlap", ["0", "1"])
 def test_adasum_keeps_masks_and_float16_changes_beyond_the_types_range(overlap):

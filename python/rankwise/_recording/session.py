@@ -45,7 +45,9 @@ class Session:
         self.batches = 0
         self.step_end_ns = time.monotonic_ns()
         # The fields of each `Step`, which costs less to make on the watcher's thread.
-        self.unread: deque[tuple[int, int, int, int | None, bool]] = deque(maxlen=_MOST_UNREAD_STEPS)
+        self.unread: deque[tuple[int, int, int, int | None, bool]] = deque(
+            maxlen=_MOST_UNREAD_STEPS
+        )
         self._durations_s: deque[float] = deque(maxlen=5)
         self.pace = Pace(job.ranks)
         settings = job.settings
