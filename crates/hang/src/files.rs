@@ -40,13 +40,20 @@ pub fn diagnose(paths: &[impl AsRef<Path>], progress: &Progress) -> Result<Repor
         files.extend(listing.files);
     }
 
-    progress.total.store(files.iter().map(|file| file.size).sum(), Relaxed);
-    let is_sequential = files.iter().any(Entry::is_sequential);
-    let threads = if is_sequential { 1 } else { parallel::cores().min(MAX_THREADS) };
-    parallel::map(threads, reading_order(&files), |index| {
-        let file = &files[index];
-        dumps.add(&file.path.to_string_lossy(), file.open());
-        progress.read.fetch_add(file.size, Relaxed);
-    });
+    dumps.add_files(&files, progress);
     dumps.diagnose()
+}
+
+impl Dumps {
+    /// Reads as many files at once as their storage allows.
+    pub fn add_files(&self, files: &[Entry], progress: &Progress) {
+        progress.total.fetch_add(files.iter().map(|file| file.size).sum(), Relaxed);
+        let is_sequential = files.iter().any(Entry::is_sequential);
+        let threads = if is_sequential { 1 } else { parallel::cores().min(MAX_THREADS) };
+        parallel::map(threads, reading_order(files), |index| {
+            let file = &files[index];
+            self.add(&file.path.to_string_lossy(), file.open());
+            progress.read.fetch_add(file.size, Relaxed);
+        });
+    }
 }

@@ -67,7 +67,8 @@ fn unreadable(path: &Path, cause: std::io::Error) -> Error {
     Error { path: name_of(path).to_owned(), problem: Problem::Io(cause) }
 }
 
-fn read_all(files: &[Entry], progress: &Progress) -> Vec<Result<Snapshot, Error>> {
+/// Reads as many files at once as cores and memory allow. The results are in the files' order.
+pub fn read_all(files: &[Entry], progress: &Progress) -> Vec<Result<Snapshot, Error>> {
     let sizes = || files.iter().map(|file| file.size);
     progress.total.fetch_add(sizes().sum(), Relaxed);
     let fitting = match files.iter().any(Entry::is_sequential) {

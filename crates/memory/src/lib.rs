@@ -36,7 +36,7 @@ mod warnings;
 pub use changes::{CategoryChange, Change, LineChange};
 pub use error::{Error, Problem};
 pub use failure::{Failure, Verdict};
-pub use files::{Progress, analyze};
+pub use files::{Progress, analyze, read_all};
 pub use findings::Finding;
 pub use origin::{Category, Site};
 pub use over_time::{Curve, Usage};

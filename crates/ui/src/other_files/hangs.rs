@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rankwise_analysis::Source;
-use rankwise_hang::{Dumps, Error, TABLES};
-use rankwise_sources::reading_order;
+use rankwise_hang::{Dumps, Error, Progress, TABLES};
 use rustc_hash::FxHashSet;
 use serde_json::{Value, json};
 
@@ -30,9 +29,8 @@ impl OtherFiles {
 fn jobs(files: Vec<Source>) -> Vec<Value> {
     let Some(shared) = files.iter().map(folder).reduce(shared_folder) else { return Vec::new() };
     let dumps = Dumps::default();
-    for file in reading_order(&files).into_iter().map(|at| &files[at].entry) {
-        dumps.add(&file.path.to_string_lossy(), file.open());
-    }
+    let entries: Vec<_> = files.iter().map(|file| file.entry.clone()).collect();
+    dumps.add_files(&entries, &Progress::default());
     let name = shared.display().to_string();
     match dumps.diagnose() {
         Ok(report) => {

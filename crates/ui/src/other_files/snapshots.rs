@@ -5,10 +5,9 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use rankwise_analysis::Skipped;
 use rankwise_analysis::tables::TableOf;
-use rankwise_analysis::{Skipped, Source};
-use rankwise_memory::{Curve, Problem, RankMemory, Report, Snapshot, TABLES, Usage};
-use rankwise_sources::reading_order;
+use rankwise_memory::{Curve, Progress, RankMemory, Report, TABLES, Usage, read_all};
 use serde_json::{Value, json};
 
 use super::{Kind, OtherFiles};
@@ -87,15 +86,11 @@ impl OtherFiles {
 
     fn memory(&self) -> &Report {
         self.snapshots.report.get_or_init(|| {
-            let files: Vec<Source> = self.of_kind(Kind::Snapshot).cloned().collect();
+            let files: Vec<_> = self.of_kind(Kind::Snapshot).map(|it| it.entry.clone()).collect();
             // The snapshots of two given paths are compared, the second's with the first's.
             let (mut by_path, mut skipped) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-            for file in reading_order(&files).into_iter().map(|at| &files[at].entry) {
-                let unopened = |cause| rankwise_memory::Error {
-                    path: file.path.clone(),
-                    problem: Problem::Io(cause),
-                };
-                match file.open().map_err(unopened).and_then(|it| Snapshot::read(&file.path, it)) {
+            for (file, result) in files.iter().zip(read_all(&files, &Progress::default())) {
+                match result {
                     Ok(snapshot) => {
                         let given = self.given.iter().position(|path| file.path.starts_with(path));
                         by_path.entry(given).or_default().push(snapshot);
