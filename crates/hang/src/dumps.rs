@@ -27,6 +27,9 @@ impl Dumps {
     /// that is no dump is passed over, and one that cannot be opened or read counts as missing.
     pub fn add(&self, name: &str, stream: io::Result<impl Read + Send>) {
         let dump = stream.map_err(Problem::from).and_then(|it| Dump::read(it, &self.rank_lists));
+        // Ranks signal each other with empty hidden files, whose names hold digits but no rank.
+        let is_hidden = name.rsplit(['/', '\\']).next().is_some_and(|it| it.starts_with('.'));
+        let dump = dump.map_err(|problem| if is_hidden { Problem::OtherData } else { problem });
         self.files.lock().expect("no thread panics with the lock").push((name.to_owned(), dump));
     }
 

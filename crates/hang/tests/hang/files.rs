@@ -53,6 +53,15 @@ fn a_damaged_dump_counts_as_missing_and_the_reason_is_given() {
 }
 
 #[test]
+fn a_hidden_file_that_is_no_dump_stands_for_no_rank() {
+    let dumps = [("0", &*dump(0)), ("1", &*dump(1))];
+    for name in ["dumps/.rankwise-a2.request", ".lock-5"] {
+        let report = read(&[dumps[0], dumps[1], (name, "")]).unwrap();
+        assert_eq!(report.warnings, read(&dumps).unwrap().warnings, "{name}");
+    }
+}
+
+#[test]
 fn files_that_cannot_be_one_job_are_refused_with_the_cause() {
     let (zero, two) = (dump(0), dump(2));
     for (files, cause) in [
