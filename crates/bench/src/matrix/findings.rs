@@ -70,16 +70,16 @@ pub(super) fn summarise(links: &[Placed], hosts: &[Host]) -> LinkMatrix {
 
     // With two hosts, a slow host and a slow link between them look the same.
     for (index, host) in hosts.iter().enumerate().filter(|_| hosts.len() > 2) {
-        for (end, direction) in [(0, "from"), (1, "to")] {
+        for (end, direction) in [(0, "to"), (1, "from")] {
             let crosses = |ends: &[usize; 2]| {
                 good_links.host_of[ends[end]] == index && good_links.host_of[ends[1 - end]] != index
             };
             let slow = matrix.slow_links.iter().filter(|ends| crosses(ends)).count();
             if slow == host.ranks.len() * (ranks - host.ranks.len()) {
-                let (name, members) = (&host.name, &host.ranks);
-                matrix.findings.push(format!(
-                    "host {name} (ranks {members:?}) is slow: so is every link {direction} it"
-                ));
+                let name = &host.name;
+                matrix
+                    .findings
+                    .push(format!("host {name} is slow on every link {direction} other hosts"));
                 faults.retain(|(ends, _)| !crosses(ends));
             }
         }
@@ -141,7 +141,8 @@ mod tests {
     fn a_slow_host_is_named_once_for_each_direction() {
         let matrix = cluster(5.0, |from, to| (from / 2 == 1) != (to / 2 == 1));
         assert_eq!(matrix.slow_links.len(), 16);
-        assert_eq!(matrix.findings.len(), 2);
-        assert!(matrix.findings.iter().all(|finding| finding.starts_with("host b ")));
+        let expected =
+            ["to", "from"].map(|it| format!("host b is slow on every link {it} other hosts"));
+        assert_eq!(matrix.findings, expected);
     }
 }
