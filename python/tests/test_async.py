@@ -143,11 +143,12 @@ def test_destroying_a_group_ends_its_unfinished_messages_and_frees_all_it_held(r
         return {*os.listdir("/proc/self/task"), *(it for it in mappings if "/dev/shm/" in it)}
 
     rank, before, group = dist.get_rank(), held(), dist.new_group()
-    others = [peer for peer in range(ranks) if peer != rank]
-    works = [dist.irecv(torch.empty(2), peer, group, tag=1) for peer in others]
-    works += [dist.isend(torch.empty(1 << 22), peer, group, tag=2) for peer in others]
+    # The peer receives nothing from this rank, or it would take in the send to look past it.
+    peer = (rank + 1) % ranks
+    works = [dist.irecv(torch.empty(2), peer, group, tag=1)]
+    works += [dist.isend(torch.empty(1 << 22), peer, group, tag=2)]
     future = works[0].get_future()
-    dist.irecv(torch.empty(2), others[0], group, tag=3)
+    dist.irecv(torch.empty(2), peer, group, tag=3)
     of_the_group = held() - before
     assert any("/dev/shm/" in it for it in of_the_group)
     dist.barrier()

@@ -105,10 +105,10 @@ def test_the_watcher_hurries_only_while_steps_are_slow():
             pace.add_step(ms * 1_000_000, time.monotonic_ns() + 10**12)
         return pace.interval_s(0.03, longest_s=1)
 
-    assert interval_after([20] * 50) == 0.5
+    assert interval_after([20] * 50) == 1
     pace.wake()
     pace.sleep(0.02, longest_s=1)
-    assert interval_after([21, 90, 90, 20] * 5 + [20] * 8) == 0.5
+    assert interval_after([21, 90, 90, 20] * 5 + [20] * 8) == 1
     assert interval_after([30] * 6) == 0.06
     assert Pace(ranks=1000).interval_s(0.03, longest_s=1) == 2
 
