@@ -46,8 +46,8 @@ _layout_numbers = itertools.count()
 class Bucket(abc.ABC):
     """Parameters whose reduction is one call."""
 
-    is_cheaper_for_good = False
-    """If so, the last bucket, which has nothing to overlap, waits for `start_for_good`."""
+    is_cheaper_when_final = False
+    """If so, the last bucket, which has nothing to overlap, waits for `start_final`."""
 
     def __init__(self, name: str, parameters: list[Tensor], process_set: ProcessSet) -> None:
         self.name = name
@@ -61,7 +61,7 @@ class Bucket(abc.ABC):
     @abc.abstractmethod
     def wait(self) -> None: ...
 
-    def start_for_good(self) -> None:
+    def start_final(self) -> None:
         """Like `start`, once it is certain that the result will be applied."""
         self.start()
 
@@ -174,7 +174,7 @@ class Reducer:
         if process_set.included():
             self._made = negotiator_of(process_set).optimizers_made
         self._made[name] += 1
-        self._birth = name, self._made[name]
+        self._name_and_place = name, self._made[name]
         weakref.finalize(self, _remove, self._hooks.values())
         _deadlocks.register(self)
 
@@ -210,7 +210,7 @@ class Reducer:
         """Reduces the parameters as they are now, and applies the results."""
         with self._reducing:
             try:
-                for bucket in self._take_reduced_ahead() or self._reduced(named, for_good=True):
+                for bucket in self._take_reduced_ahead() or self._reduced(named, is_final=True):
                     bucket.apply()
             except BaseException:
                 self._layout = None
@@ -237,7 +237,7 @@ class Reducer:
         """Does the reductions that other ranks wait for, and keeps the results for `finish`."""
         with self._reducing:
             if (named_parameters := self._named_parameters()) and self._passes:
-                buckets = self._reduced(named_parameters(), for_good=False)
+                buckets = self._reduced(named_parameters(), is_final=False)
                 self._reduced_ahead = list(map(_Progress, buckets))
                 for progress in self._reduced_ahead:
                     progress.mark()
@@ -266,7 +266,7 @@ class Reducer:
             for progress in layout.buckets:
                 progress.bucket.wait()
 
-    def _reduced(self, named: Mapping[str, Tensor], *, for_good: bool) -> list[Bucket]:
+    def _reduced(self, named: Mapping[str, Tensor], *, is_final: bool) -> list[Bucket]:
         layout = self._layout if self._layout and self._layout.is_current() else None
         buckets = layout.buckets if layout else []
         signature = {id(parameter): _kind(parameter) for parameter in named.values()}
@@ -290,7 +290,7 @@ class Reducer:
             stale = sorted({index for _, _, indices in notes.values() for index in indices})
         rest = [layout.buckets[index].bucket for index in stale] + layout.late_buckets
         for bucket in rest:
-            start = bucket.start_for_good if for_good else bucket.start
+            start = bucket.start_final if is_final else bucket.start
             start()
         for bucket in rest:
             bucket.wait()
@@ -299,7 +299,7 @@ class Reducer:
     def identity(self, layout: _Layout | None = None) -> _Identity:
         if layout:
             return layout.number, 0, 0
-        name, place = self._birth
+        name, place = self._name_and_place
         return None, place, self._made[name]
 
     def _find_sparse(self, named: Mapping[str, Tensor]) -> bool:
@@ -348,7 +348,7 @@ class Reducer:
             for keys in (*filter(None, dense), *([key] for key in sorted(named) if sparse[key]))
         ]
         self.watch(named.values())
-        late = [buckets.pop()] if buckets[-1].is_cheaper_for_good else []
+        late = [buckets.pop()] if buckets[-1].is_cheaper_when_final else []
         early = list(map(_Progress, buckets))
         return _Layout(number, negotiator, negotiator.joins, signature, early, late)
 

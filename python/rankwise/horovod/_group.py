@@ -22,7 +22,7 @@ from rankwise._registration import register
 CPU = torch.device("cpu")
 
 # A rank may be hours late for a call, as when it alone validates. `_stalls` reports such waits.
-PATIENCE = timedelta(days=7)
+GROUP_TIMEOUT = timedelta(days=7)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,9 +99,9 @@ class Group:
             from rankwise._backend import IS_TORCH_BACKEND, Backend, ProcessGroup
 
             create = Backend if IS_TORCH_BACKEND else ProcessGroup
-            return create(store, self.position, self.ranks, PATIENCE, self.name), kinds.CUSTOM
+            return create(store, self.position, self.ranks, GROUP_TIMEOUT, self.name), kinds.CUSTOM
         if name == "gloo":
-            return c10d.ProcessGroupGloo(*place, timeout=PATIENCE), kinds.GLOO
+            return c10d.ProcessGroupGloo(*place, timeout=GROUP_TIMEOUT), kinds.GLOO
         if name == "xccl":
             return c10d.ProcessGroupXCCL(*place, c10d.ProcessGroupXCCL.Options()), kinds.XCCL
         if "nccl" not in name:

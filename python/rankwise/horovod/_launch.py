@@ -88,16 +88,16 @@ class Launch:
             first = socket.gethostname()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        meeting = [f"--master-addr={first.rpartition('@')[2]}", f"--master-port={port}"]
+        rendezvous = [f"--master-addr={first.rpartition('@')[2]}", f"--master-port={port}"]
         if len(hosts) == 1:
-            meeting = [
+            rendezvous = [
                 "--rdzv-backend=c10d",
                 "--rdzv-endpoint=127.0.0.1:0",
                 "--local-addr=127.0.0.1",
             ]
         with self._processes() as processes:
             for node, (host, ranks) in enumerate(hosts.items()):
-                options = [f"--nnodes={len(hosts)}", *meeting]
+                options = [f"--nnodes={len(hosts)}", *rendezvous]
                 options += [f"--node-rank={node}"] if len(hosts) > 1 else []
                 options += [f"--max-restarts={self.reset_limit or 0}"]
                 options += [f"--rdzv-conf=timeout={self._timeout_s()}"]

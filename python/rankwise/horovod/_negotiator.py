@@ -27,7 +27,7 @@ from torch._C._distributed_c10d import PrefixStore, Store
 from . import _deadlocks, _operations, _streams
 from ._call import Call
 from ._errors import CallError, GroupError
-from ._group import CPU, PATIENCE, Group
+from ._group import CPU, GROUP_TIMEOUT, Group
 from ._matching import JOIN, Kind, Match, Request, match_alike, match_by_name
 
 _CALLS_COMPARED = 32
@@ -50,11 +50,11 @@ class Negotiator:
         self._on_call = on_call
         self._changed = threading.Condition(threading.Lock())
         self._pending: dict[str, Call] = {}
-        self._namesakes: dict[str, deque[Call]] = {}
-        """Calls that are held back until the pending one of their name has ended."""
+        self._held_back: dict[str, deque[Call]] = {}
+        """By name, the calls that wait for the pending one of that name to end."""
         self._awaited_call: Call | None = None
-        """By the main thread."""
-        self._news = 0
+        """The call that the main thread is waiting for."""
+        self._change_count = 0
         """Counts the calls and the waits for them."""
         self._unnamed = itertools.count()
         self._sequence = itertools.count(1)
@@ -81,10 +81,10 @@ class Negotiator:
                         f"{name} is still in progress on another thread; give each call a name of "
                         "its own"
                     )
-                self._namesakes.setdefault(name, deque()).append(call)
+                self._held_back.setdefault(name, deque()).append(call)
                 return
             self._pending[name] = call
-            self._news += 1
+            self._change_count += 1
             self._changed.notify()
             self._wake_all_ranks()
         self._on_call()
@@ -93,7 +93,7 @@ class Negotiator:
         with self._changed:
             if not call.has_ended:
                 self._awaited_call = call
-                self._news += 1
+                self._change_count += 1
                 self._wake_all_ranks()
 
     def pending(self) -> dict[str, Call]:
@@ -109,8 +109,8 @@ class Negotiator:
         """Ends the pending calls, and refuses later ones."""
         with self._changed:
             self.failure = self.failure or reason
-            calls = [*self._pending.values(), *itertools.chain(*self._namesakes.values())]
-            self._pending, self._namesakes, self._awaited_call = {}, {}, None
+            calls = [*self._pending.values(), *itertools.chain(*self._held_back.values())]
+            self._pending, self._held_back, self._awaited_call = {}, {}, None
             self._changed.notify()
             self._wake_all_ranks()
         for call in calls:
@@ -158,7 +158,8 @@ class Negotiator:
             self._run(matches, oldest)
             return True
         with self._changed:
-            calls, news, awaited = dict(self._pending), self._news, self._awaited_call
+            calls, awaited = dict(self._pending), self._awaited_call
+            changes_seen = self._change_count
         wait, steps = None, {}
         if awaited and calls.get(awaited.request.name) is awaited:
             steps = _deadlocks.ready_steps(self.group)
@@ -178,7 +179,7 @@ class Negotiator:
                 with self._changed:
                     self._awaited_call = None
                 awaited.run_while_waiting(steps[step])
-        return self._await_new_call(news)
+        return self._await_new_call(changes_seen)
 
     def _stuck_ranks(
         self, requests: Sequence[Sequence[Request]], waits: Sequence[_deadlocks.Wait | None]
@@ -205,7 +206,7 @@ class Negotiator:
             matches.append(match_alike(call.request, self.group.ranks))
         return matches
 
-    def _await_new_call(self, news: int) -> bool:
+    def _await_new_call(self, changes_seen: int) -> bool:
         number = next(self._waits)
         key = f"new call {number}"
         with self._changed:
@@ -213,11 +214,11 @@ class Negotiator:
                 self.group.store.set(key, "")
                 return False
             self._awaited_key = key
-            if self._news != news:
+            if self._change_count != changes_seen:
                 self._wake_all_ranks()
         if self.group.position == 0 and number:
             self.group.store.delete_key(f"new call {number - 1}")
-        self._waiting_store.wait([key], PATIENCE)
+        self._waiting_store.wait([key], GROUP_TIMEOUT)
         with self._changed:
             self._awaited_key = None
         return True
@@ -270,8 +271,8 @@ class Negotiator:
             for call in ended:
                 if call is self._awaited_call:
                     self._awaited_call = None
-                if later := self._namesakes.pop(name := call.request.name, None):
+                if later := self._held_back.pop(name := call.request.name, None):
                     self._pending[name] = later.popleft()
-                    self._namesakes |= {name: later} if later else {}
+                    self._held_back |= {name: later} if later else {}
         for call in ended:
             call.end(CallError(error) if error else None)

@@ -44,7 +44,7 @@ def can_step_in_parts(optimizer: Optimizer) -> bool:
 
 
 class WeightChanges(Bucket):
-    is_cheaper_for_good = True
+    is_cheaper_when_final = True
 
     def __init__(
         self, name: str, parameters: list[Tensor], process_set: ProcessSet, optimizer: Optimizer
@@ -74,7 +74,7 @@ class WeightChanges(Bucket):
             self._find_changes(copies_state=True)
         self._reduce()
 
-    def start_for_good(self) -> None:
+    def start_final(self) -> None:
         self._find_changes(copies_state=False)
         self._reduce()
 
