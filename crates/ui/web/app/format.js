@@ -5,7 +5,7 @@
 const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
-export const UNAVAILABLE = "n/a";
+const UNAVAILABLE = "n/a";
 
 /** @param {number} value */
 export function number(value) {
@@ -37,6 +37,15 @@ export function instant(micros, precision) {
   const digits = Math.max(0, Math.ceil(-Math.log10(precision / scale) - 1e-9));
   const format = { minimumFractionDigits: digits, maximumFractionDigits: digits };
   return `${(micros / scale + 0).toLocaleString("en", format)} ${unit}`;
+}
+
+/**
+ * The distance between an axis's ticks: 1, 2 or 5 times a power of ten, and at least `rough`.
+ * @param {number} rough
+ */
+export function tickStep(rough) {
+  const power = 10 ** Math.floor(Math.log10(rough));
+  return power * ([1, 2, 5].find((factor) => power * factor >= rough) ?? 10);
 }
 
 /**

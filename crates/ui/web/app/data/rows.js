@@ -34,6 +34,14 @@ export function greatest(values) {
 }
 
 /**
+ * `Math.min` for lists too long to spread.
+ * @param {number[]} values
+ */
+export function smallest(values) {
+  return values.reduce((least, value) => Math.min(least, value), Infinity);
+}
+
+/**
  * @param {Row[]} rows
  * @param {string} column
  */
@@ -158,7 +166,7 @@ function combine(rows, column, { combine: how }) {
   }
   if (!how || known.length < rows.length) return null;
   if (how === "sum") return sumOf(rows, column);
-  if (how === "min") return -greatest(rows.map((row) => -row[column]));
+  if (how === "min") return smallest(rows.map((row) => row[column]));
   if (how === "max") return greatest(rows.map((row) => row[column]));
   return sumOf(rows, how.ratio[0]) / sumOf(rows, how.ratio[1]);
 }

@@ -1,6 +1,7 @@
 // Two axes for a picture that the caller draws as SVG. A drag zooms, if the caller lets it.
 
 import { useRef, useState } from "preact/hooks";
+import { tickStep } from "app/format.js";
 import { useSize } from "app/hooks.js";
 import { html } from "app/html.js";
 import { showTip } from "app/parts/tip.js";
@@ -155,9 +156,7 @@ function shareOf({ from, to, log }, value) {
 function ticksOf({ from, to, log, ticks, format }, room) {
   if (ticks) return ticks.map((value) => ({ value, text: format(value, 1) }));
   const [first, last] = log ? [Math.log10(from), Math.log10(to)] : [from, to];
-  const rough = Math.max(log ? 1 : 0, (last - first) / Math.max(2, room));
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * ([1, 2, 5].find((factor) => power * factor >= rough) ?? 10);
+  const step = tickStep(Math.max(log ? 1 : 0, (last - first) / Math.max(2, room)));
   const count = Math.floor(last / step) - Math.ceil(first / step) + 1;
   return Array.from({ length: count || 0 }, (_, at) => {
     const tick = (Math.ceil(first / step) + at) * step;

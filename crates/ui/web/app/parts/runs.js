@@ -1,6 +1,5 @@
 // Finding the run that an address names, and choosing another.
 
-import { groupBy } from "app/data/rows.js";
 import { html } from "app/html.js";
 import { Card, Choice } from "app/parts/basics.js";
 import { go, link } from "app/route.js";
@@ -23,7 +22,7 @@ export function runCalled({ runs }, wanted) {
 
 /** @param {{catalog: Catalog, run: ListedRun}} props */
 export function RunChoice({ catalog, run }) {
-  const folders = new Map(groupBy(catalog.runs, ({ folder }) => folder));
+  const folders = Map.groupBy(catalog.runs, ({ folder }) => folder);
   const windows = folders.get(run.folder) ?? [];
   /** @param {string} title */
   const withoutFolder = (title) =>

@@ -1,7 +1,7 @@
 // The job's shape, with each rank coloured by a figure of its account.
 
 import { colour } from "app/categories.js";
-import { greatest, groupBy, sum } from "app/data/rows.js";
+import { greatest, groupBy, smallest, sum } from "app/data/rows.js";
 import { counted, time } from "app/format.js";
 import { definition, label } from "app/glossary.js";
 import { html } from "app/html.js";
@@ -32,7 +32,7 @@ export function Shape({ job: { account, copies, pipeline, lateness_us, world_siz
   const [selected, select] = useParameter("cell");
 
   const values = measure === "late_to_calls" ? lateness_us : valuesOf(ranks, measure);
-  const least = measure === "busy" ? -greatest(values.map((value) => -value)) : 0;
+  const least = measure === "busy" ? smallest(values) : 0;
   const most = Math.max(greatest(values), least + FULL_COLOUR_SHARE * account.step_us);
   const cells = ranks.map(({ rank, stage }, at) => ({
     rank,

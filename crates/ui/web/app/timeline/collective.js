@@ -1,7 +1,7 @@
 // One collective call on all its ranks, with the one that came last.
 
 import { colour } from "app/categories.js";
-import { greatest } from "app/data/rows.js";
+import { greatest, smallest } from "app/data/rows.js";
 import { cell, time } from "app/format.js";
 import { html } from "app/html.js";
 import { Term } from "app/parts/basics.js";
@@ -58,7 +58,7 @@ export function CallFigures({ call }) {
 /** @param {{members: Member[], ranks: Rank[], onReveal: (place: Place) => void, onGather: (on: boolean) => void}} props */
 export function Members({ members, ranks, onReveal, onGather }) {
   const [together] = useParameter("together");
-  const first = -greatest(members.map(({ start }) => -start));
+  const first = smallest(members.map(({ start }) => start));
   const arrival = greatest(members.map(({ start }) => start));
   const length = greatest(members.map(({ end }) => end)) - first || 1;
   /** @type {(from: number, to: number, category: string) => unknown} */

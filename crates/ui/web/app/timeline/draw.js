@@ -1,7 +1,7 @@
 // Paints the part of the timeline that is on the screen.
 
 import { colour } from "app/categories.js";
-import { instant, time } from "app/format.js";
+import { instant, tickStep, time } from "app/format.js";
 import { LANE, RULER, idOf } from "app/timeline/layout.js";
 import { covers } from "app/timeline/range.js";
 
@@ -166,9 +166,7 @@ function extent(scene, start, duration) {
 /** @param {Scene} scene */
 function ticksOf(scene) {
   const { start, end } = scene.span;
-  const rough = ((end - start) * TICK_SPACING) / scene.width;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * ([1, 2, 5].find((factor) => power * factor >= rough) ?? 10);
+  const step = tickStep(((end - start) * TICK_SPACING) / scene.width);
   const ticks = [];
   for (let count = Math.ceil(start / step); count * step < end; count++) {
     ticks.push({ x: Math.round(xOf(scene, count * step)), text: instant(count * step, step) });

@@ -1,7 +1,7 @@
 // All ranks on the aligned clock.
 
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import { greatest, groupBy, sum } from "app/data/rows.js";
+import { greatest, groupBy, smallest, sum } from "app/data/rows.js";
 import { time } from "app/format.js";
 import { useAnswer } from "app/hooks.js";
 import { html } from "app/html.js";
@@ -128,7 +128,7 @@ function OfRanks({ context, ranks, merged = 0 }) {
   /** @param {boolean} isOn */
   const gather = (isOn) => {
     if (!isOn) return go({ together: undefined });
-    const first = -greatest(members.map(({ start }) => -start));
+    const first = smallest(members.map(({ start }) => start));
     const places = members.flatMap(({ place }) => place ?? []);
     return go({
       together: places.map((place) => `${place.index}.${place.track}.${place.lane}`).join("_"),

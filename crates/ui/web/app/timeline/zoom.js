@@ -1,7 +1,7 @@
 // The stretch of time on the screen.
 
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { greatest } from "app/data/rows.js";
+import { greatest, smallest } from "app/data/rows.js";
 import { amend } from "app/route.js";
 
 /** @import { Rank, Span } from "app/data/types.js" */
@@ -17,7 +17,7 @@ const SETTLE_MS = 200;
  * @param {Route} route
  */
 export function useZoom(ranks, route) {
-  const first = -greatest(ranks.map((rank) => -rank.start_us));
+  const first = smallest(ranks.map((rank) => rank.start_us));
   const last = greatest(ranks.map((rank) => rank.start_us + rank.duration_us));
   const margin = Math.max(SHORTEST_US, 0.01 * (last - first));
   const whole = { start: first - margin, end: last + margin };

@@ -2,7 +2,7 @@
 
 import { colour } from "app/categories.js";
 import { useJob } from "app/data/questions.js";
-import { greatest, sum } from "app/data/rows.js";
+import { greatest, smallest, sum } from "app/data/rows.js";
 import { instant, percent, rankList, stageName, time } from "app/format.js";
 import { label } from "app/glossary.js";
 import { useAnswer } from "app/hooks.js";
@@ -124,7 +124,7 @@ function Diagram({ stages, count }) {
   const { zoom, onZoom, control } = usePlotZoom();
   const passes = stages.flatMap((stage) => stage.passes);
   if (passes.length === 0) return html`<p class="faint">These ranks' traces show no pass.</p>`;
-  const origin = -greatest(stages.map(({ start }) => -start));
+  const origin = smallest(stages.map(({ start }) => start));
   const { from, to } = zoom ?? { from: 0, to: greatest(stages.map(({ end }) => end)) - origin };
   const rows = Math.max(count, greatest(stages.map(({ stage }) => stage + 1)));
   const rowHeight = rows > 8 ? 24 : 38;

@@ -86,7 +86,7 @@ export function Ranks({ context }) {
  * @param {Row[]} lateness
  */
 function split(overlap, lateness) {
-  const callsByRank = new Map(groupBy(lateness, (row) => row.rank));
+  const callsByRank = Map.groupBy(lateness, (row) => row.rank);
   return groupBy(overlap, (row) => row.rank).map(([rank, steps]) => {
     const [duration, compute, overlapped, exposed] = [
       "duration_us",

@@ -2,7 +2,7 @@
 
 import { SERIES } from "app/categories.js";
 import { useJob } from "app/data/questions.js";
-import { greatest, groupBy, records, sum } from "app/data/rows.js";
+import { greatest, groupBy, records, smallest, sum } from "app/data/rows.js";
 import { bandwidth, number, percent, time, words } from "app/format.js";
 import { html } from "app/html.js";
 import { Card, Figures, WithTable, when } from "app/parts/basics.js";
@@ -159,6 +159,6 @@ function roofsOf(points, { tflops }) {
 
 /** @param {number[]} values */
 function logarithmic(values) {
-  const from = -greatest(values.map((value) => -value)) / 2.5;
+  const from = smallest(values) / 2.5;
   return { from, to: 2.5 * greatest(values), log: true, format: number };
 }
