@@ -81,6 +81,7 @@ def test_the_flags_become_a_torchrun_on_each_host(tmp_path):
         ("-np 0 true", "at least 1"),
         ("-np 3 -H localhost:2 true", "do not fit in the hosts' 2 slots"),
         ("-np 1 -H localhost true", "a host and its slots"),
+        ("-np 1 --hostfile /dev/null true", "lists no host"),
         ("-np 1 --min-np 1 --mpi true", "cannot use MPI"),
     ],
 )

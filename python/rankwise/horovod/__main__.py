@@ -11,7 +11,7 @@ import rankwise
 
 from ._build import cuda_built, gloo_built, nccl_built
 from ._group import best_cpu_backend
-from ._hosts import parse_hosts
+from ._hosts import given_hosts
 from ._launch import Launch, job_environment
 
 __all__: list[str] = []
@@ -80,7 +80,6 @@ def _launch(flags: argparse.Namespace) -> Launch:
     command = flags.command[flags.command[:1] == ["--"] :]
     if flags.num_proc is None or not command:
         raise ValueError("give the number of ranks and a command, such as: -np 4 python train.py")
-    lines = flags.hostfile.read_text("utf-8-sig").splitlines() if flags.hostfile else None
     megabytes = flags.fusion_threshold_mb
     environment = job_environment(
         flags.network_interfaces,
@@ -93,7 +92,7 @@ def _launch(flags: argparse.Namespace) -> Launch:
     return Launch(
         command,
         flags.num_proc,
-        parse_hosts(lines or flags.hosts.split(","), flags.slots_per_host),
+        given_hosts(flags.hosts, flags.hostfile, flags.slots_per_host),
         environment,
         flags.host_discovery_script,
         flags.min_np,

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 _HOST = re.compile(r"(\w[\w.@-]*)(?::(\d+)|\s+slots\s*=\s*(\d+))?(?:\s+max[_-]slots\s*=\s*\d+)?")
 # These describe one login or one machine, and would be wrong on another.
@@ -34,6 +35,19 @@ def parse_hosts(entries: Iterable[str], default_slots: int | None = None) -> dic
         if not found or not (slots := int(found[2] or found[3] or default_slots or 0)):
             raise ValueError(f"expected a host and its slots, such as server1:4, not {entry!r}")
         hosts[found[1]] = hosts.get(found[1], 0) + slots
+    return hosts
+
+
+def given_hosts(
+    listed: str | None, hostfile: str | Path | None, default_slots: int | None
+) -> dict[str, int]:
+    """Each host's slots, from a file or else from a list such as `a:4,b:4`."""
+    if not hostfile:
+        return parse_hosts((listed or "").split(","), default_slots)
+    hosts = parse_hosts(Path(hostfile).read_text("utf-8-sig").splitlines(), default_slots)
+    # With no hosts, all ranks would start on this one.
+    if not hosts:
+        raise ValueError(f"{hostfile} lists no host; it needs lines such as `server1 slots=4`")
     return hosts
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ._hosts import is_local, parse_hosts
+from ._hosts import given_hosts, is_local
 from ._launch import Launch, job_environment
 from ._rendezvous import place_in_launch
 
@@ -56,8 +56,7 @@ def run(
         raise ValueError("give either hosts or hostfile, not both")
     if use_gloo and use_mpi:
         raise ValueError("give either use_gloo or use_mpi, not both")
-    entries = Path(hostfile).read_text("utf-8-sig").splitlines() if hostfile else None
-    listed = parse_hosts(entries or (hosts or "").split(","), slots)
+    listed = given_hosts(hosts, hostfile, slots)
     is_shared = host_discovery_script or not all(map(is_local, listed))
     with tempfile.TemporaryDirectory(prefix=".rankwise-", dir="." if is_shared else None) as name:
         folder = Path(name).resolve()
