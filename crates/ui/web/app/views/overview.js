@@ -170,7 +170,9 @@ function devices(context, table) {
 /** @param {Table} table */
 function idle(table) {
   const rows = records(table).filter((row) => row.total_us !== null);
-  if (rows.length === 0) return html`<p class="faint">A trace that is cut short cannot tell.</p>`;
+  if (rows.length === 0) {
+    return html`<p class="faint">The trace is cut short, so it does not show why they idled.</p>`;
+  }
   const bars = rows.map((row) => [`Rank ${row.rank}, device ${row.device}`, row]);
   return html`<${Bars} bars=${bars} parts=${IDLE_PARTS} table="idle" />`;
 }
