@@ -17,8 +17,7 @@ pub fn files(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Any bytes give either an error, or a document that can be walked to its end within the stated
 /// depth.
 pub fn check_pickle(bytes: &[u8]) {
-    let Ok(document) = Document::read_even_if_cut(bytes) else { return };
-    assert_eq!(Document::read(bytes).is_err(), document.is_cut());
+    let Ok(document) = Document::read(bytes) else { return };
     let _ = document.walk(|top| visit(top, 0));
 }
 

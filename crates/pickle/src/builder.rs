@@ -5,9 +5,6 @@ use std::borrow::Cow;
 use crate::document::{Container, Document, Item, Shape};
 use crate::{Error, MAX_DEPTH, MAX_VALUES};
 
-/// Python fills a long container in batches of this many elements.
-const BATCH: u32 = 1000;
-
 #[derive(Default)]
 pub(crate) struct Builder<'a> {
     pub(crate) document: Document<'a>,
@@ -54,8 +51,7 @@ impl<'a> Builder<'a> {
 
     #[inline]
     pub(crate) fn push_empty(&mut self, shape: Shape) -> u32 {
-        let empty =
-            Container { start: 0, len: 0, capacity: 0, shape, depth: 1, held: false, cut: false };
+        let empty = Container { start: 0, len: 0, capacity: 0, shape, depth: 1, held: false };
         let index = add(&mut self.document.containers, empty);
         self.stack.push(Item::Container(index));
         index
@@ -140,37 +136,5 @@ impl<'a> Builder<'a> {
         container.len = total as u32;
         self.stack.truncate(from);
         Ok(())
-    }
-
-    /// Closes the containers that were open where a file ended, and returns the outermost.
-    pub(crate) fn close_all(&mut self) -> Result<Option<Item>, Error> {
-        // A container on top of the stack may have been about to get more items.
-        if let Some((index, _)) = self.container_below(self.stack.len()) {
-            self.document.containers[index as usize].cut |= self.takes_more(index);
-        }
-        while let Some(from) = self.marks.pop() {
-            let is_own = self.marks.last().is_none_or(|&outer| outer < from);
-            match self.container_below(from).filter(|&(index, _)| is_own && self.takes_more(index))
-            {
-                Some((index, shape)) => {
-                    if shape == Shape::Dict && (self.stack.len() - from) % 2 == 1 {
-                        self.stack.pop();
-                    }
-                    self.document.containers[index as usize].cut = true;
-                    self.fill(index, from)?;
-                }
-                // The mark began a tuple, which does not exist yet.
-                None => self.stack.truncate(from),
-            }
-        }
-        if let Some((index, _)) = self.container_below(1) {
-            self.document.containers[index as usize].cut = true;
-        }
-        Ok(self.stack.first().copied())
-    }
-
-    fn takes_more(&self, index: u32) -> bool {
-        let container = &self.document.containers[index as usize];
-        container.shape != Shape::Tuple && !container.held && container.len.is_multiple_of(BATCH)
     }
 }

@@ -44,8 +44,6 @@ pub(crate) struct Container {
     pub(crate) depth: u8,
     /// Whether another container holds it.
     pub(crate) held: bool,
-    /// Whether the file ended inside it.
-    pub(crate) cut: bool,
 }
 
 /// The data of one file. It has no cycles, and is at most [`MAX_DEPTH`](crate::MAX_DEPTH) levels
@@ -62,29 +60,11 @@ pub struct Document<'a> {
     pub(crate) steps_left: Cell<i64>,
     top: Option<Item>,
     length: usize,
-    cut: bool,
 }
 
-type Parser<'a> = fn(&'a [u8], &mut Builder<'a>) -> Result<(), Error>;
-
 impl<'a> Document<'a> {
-    /// Reads a whole pickle.
-    pub fn from_pickle(bytes: &'a [u8]) -> Result<Self, Error> {
-        Self::parse(bytes, opcodes::parse)?.whole()
-    }
-
     /// Reads a whole pickle, or JSON if the file begins with `{` or `[`.
     pub fn read(bytes: &'a [u8]) -> Result<Self, Error> {
-        Self::read_even_if_cut(bytes)?.whole()
-    }
-
-    /// Like [`Document::read`], but a file that is cut short gives what came before the cut.
-    /// [`Value::is_cut`] tells which containers are incomplete.
-    pub fn read_even_if_cut(bytes: &'a [u8]) -> Result<Self, Error> {
-        Self::parse(bytes, if json::is_json(bytes) { json::parse } else { opcodes::parse })
-    }
-
-    fn parse(bytes: &'a [u8], parser: Parser<'a>) -> Result<Self, Error> {
         if bytes.is_empty() {
             return Err(Error::Empty);
         }
@@ -92,22 +72,13 @@ impl<'a> Document<'a> {
             return Err(Error::TooLarge);
         }
         let mut builder = Builder::default();
-        let cut = match parser(bytes, &mut builder) {
-            Ok(()) => false,
-            Err(Error::Cut { .. }) => true,
-            Err(error) => return Err(error),
-        };
-        let top = if cut { builder.close_all()? } else { builder.stack.pop() };
-        Ok(Self { top, length: bytes.len(), cut, ..builder.document })
-    }
-
-    fn whole(self) -> Result<Self, Error> {
-        if self.cut { Err(Error::Cut { length: self.length }) } else { Ok(self) }
-    }
-
-    /// Whether the file ended before its data did.
-    pub fn is_cut(&self) -> bool {
-        self.cut
+        if json::is_json(bytes) {
+            json::parse(bytes, &mut builder)?;
+        } else {
+            opcodes::parse(bytes, &mut builder)?;
+        }
+        let top = builder.stack.pop();
+        Ok(Self { top, length: bytes.len(), ..builder.document })
     }
 
     /// Calls `visit` with the top value.

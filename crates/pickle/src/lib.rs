@@ -11,7 +11,7 @@
 //! use rankwise_pickle::Document;
 //!
 //! // pickle.dumps({"sizes": [3, 4]}, protocol=2)
-//! let document = Document::from_pickle(b"\x80\x02}q\x00X\x05\x00\x00\x00sizesq\x01]q\x02(K\x03K\x04es.")?;
+//! let document = Document::read(b"\x80\x02}q\x00X\x05\x00\x00\x00sizesq\x01]q\x02(K\x03K\x04es.")?;
 //! let total: u64 = document.walk(|top| top.get("sizes").items().filter_map(|size| size.as_u64()).sum())?;
 //! assert_eq!(total, 7);
 //! # Ok::<(), rankwise_pickle::Error>(())

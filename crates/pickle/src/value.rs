@@ -68,12 +68,6 @@ impl<'d> Value<'d> {
         self.item == Item::None
     }
 
-    /// Whether the file ended inside this container. Items are then missing, and the last may be
-    /// incomplete.
-    pub fn is_cut(self) -> bool {
-        self.container().is_some_and(|container| container.cut)
-    }
-
     /// A `bool`.
     #[inline]
     pub fn as_bool(self) -> Option<bool> {

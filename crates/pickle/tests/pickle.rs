@@ -51,7 +51,7 @@ fn every_protocol_gives_what_python_wrote() {
             assert!(batches.eq((0..2001).map(|index| Some(index % 7))));
             assert_eq!(top.entries().len(), top.fields().count() + 1);
         };
-        Document::from_pickle(bytes).unwrap().walk(check).unwrap();
+        Document::read(bytes).unwrap().walk(check).unwrap();
     }
 }
 
@@ -62,13 +62,12 @@ fn json_gives_the_same_values() {
     assert_eq!(shown(Document::read(JSON)).unwrap(), expected);
     assert_eq!(shown(Document::read(&[b"\xef\xbb\xbf", JSON].concat())).unwrap(), expected);
     assert!(matches!(Document::read(b"{1}"), Err(Error::Json(_))));
-    assert_eq!(Document::from_pickle(JSON).unwrap_err(), Error::NotPickle);
+    assert_eq!(Document::read(b"neither").unwrap_err(), Error::NotPickle);
 }
 
 #[test]
 fn a_pickle_that_would_import_or_call_is_refused() {
-    let message =
-        |body: &[u8]| Document::read_even_if_cut(&pickle(&[body])).unwrap_err().to_string();
+    let message = |body: &[u8]| Document::read(&pickle(&[body])).unwrap_err().to_string();
     assert!(
         message(b"cbuiltins\nprint\n)R").contains(r#"would import "builtins.print" (at byte 2)"#)
     );
@@ -147,28 +146,7 @@ fn a_cut_file_is_an_error_wherever_it_ends() {
     for bytes in [FIXTURES[0], FIXTURES[3], &JSON[1..]] {
         for length in (1..bytes.len()).filter(|length| *length < 500 || length % 37 == 0) {
             assert_eq!(Document::read(&bytes[..length]).unwrap_err(), Error::Cut { length });
-            assert!(Document::read_even_if_cut(&bytes[..length]).unwrap().is_cut());
         }
-    }
-}
-
-#[test]
-fn a_cut_file_gives_what_came_before_the_cut() {
-    // As PyTorch's C++ pickler writes it, with a mark in every container.
-    let pickled = &b"\x80\x02}(U\x01a](K\x01eU\x01b](}(U\x01cK\x02u}(U\x01cK\x03U\x01d"[..];
-    for bytes in [pickled, br#"{"a": [1], "b": [{"c": 2}, {"c": 3, "d""#] {
-        assert_eq!(
-            shown(Document::read_even_if_cut(bytes)).unwrap(),
-            r#"{"a": [1], "b": [{"c": 2}, {"c": 3}]}"#
-        );
-        let cut = |top: Value| {
-            let values = [top, top.get("a"), top.get("b")].into_iter().chain(top.get("b").items());
-            values.map(Value::is_cut).collect::<Vec<_>>()
-        };
-        assert_eq!(
-            Document::read_even_if_cut(bytes).unwrap().walk(cut).unwrap(),
-            [true, false, true, false, true]
-        );
     }
 }
 
@@ -189,7 +167,7 @@ proptest! {
                 _ => drop(bytes.remove(place)),
             }
         }
-        if let Ok(document) = Document::read_even_if_cut(&bytes) {
+        if let Ok(document) = Document::read(&bytes) {
             prop_assert!(document.walk(depth).unwrap() <= MAX_DEPTH);
         }
     }
