@@ -4,8 +4,8 @@ use std::path::Path;
 
 use rankwise_analysis::Skipped;
 
+use crate::terminal::remark_some;
 use crate::terminal::units::counted;
-use crate::traces::remark_some;
 
 /// What `rankwise record` writes: the start of a folder's name, and the end of its files' names.
 const RECORDED: [(&str, &str); 6] = [

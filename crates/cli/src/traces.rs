@@ -13,10 +13,7 @@ use crate::failure::{self, Usage};
 use crate::out_of_memory::watched_progress;
 use crate::peaks::PeakArgs;
 use crate::skipped::remark_skipped;
-use crate::terminal::{progress, remark};
-
-/// How many remarks of one kind are shown; the JSON has them all.
-const MOST_REMARKS: usize = 2;
+use crate::terminal::{progress, remark, remark_some};
 
 /// The flags that change how traces are analysed.
 #[derive(clap::Args)]
@@ -182,19 +179,5 @@ pub(crate) fn warn(runs: &[Run]) {
 pub(crate) fn warn_of(warnings: &[Warning]) {
     for warning in warnings {
         remark("warning", &format!("{} [{}]", warning.message, warning.code));
-    }
-}
-
-pub(crate) fn remark_some(
-    label: &str,
-    remarks: impl ExactSizeIterator<Item = String>,
-    rest: impl Fn(usize) -> String,
-) {
-    let count = remarks.len();
-    // Saying "1 more" would take the line that the remark itself takes.
-    let shown = if count > MOST_REMARKS + 1 { MOST_REMARKS } else { count };
-    remarks.take(shown).for_each(|text| remark(label, &text));
-    if shown < count {
-        remark(label, &rest(count - shown));
     }
 }

@@ -31,10 +31,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let format = args.format.chosen();
-    let view = match args.table {
-        Some(kind) => Some(table::View::new(&kind.empty(), kind.about, kind.needs, &args.view)?),
-        None => table::refuse_csv(format).map(|()| None)?,
-    };
+    let view = table::View::of_chosen(args.table, format, &args.view)?;
     let position = Progress::default();
     let diagnose = || rankwise_hang::diagnose(&args.paths, &position);
     let report = progress::while_reading(|| position.bytes(), diagnose)

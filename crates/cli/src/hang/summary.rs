@@ -74,7 +74,7 @@ fn write_findings(
         let label =
             if noun == "culprit" { style("Culprit:").red() } else { style("Suspect:").yellow() };
         writeln!(out, "\n{} {}", label.bold(), style(title).bold())?;
-        write_text(out, &finding.evidence)?;
+        terminal::write_indented(out, &finding.evidence)?;
         let inner = finding.stack.first().filter(|&it| Some(it) != finding.place.line.as_ref());
         let call = if finding.kind == Kind::NeverJoined { "missed call" } else { "call" };
         let lines = [
@@ -87,7 +87,7 @@ fn write_findings(
                 .try_for_each(|line| writeln!(out, "    {label:<11}  {}", printable(line)))?;
         }
         if stories.get(index + 1).is_none_or(|(next, _)| next.advice != finding.advice) {
-            write_text(out, finding.advice)?;
+            terminal::write_indented(out, finding.advice)?;
         }
     }
     if left_out > 0 {
@@ -95,11 +95,6 @@ fn write_findings(
         writeln!(out, "  {}", style(format!("{rest}; --table {noun}s has all")).dim())?;
     }
     Ok(())
-}
-
-fn write_text(out: &mut impl Write, text: &str) -> io::Result<()> {
-    let lines = terminal::wrap(text, terminal::prose_width() - 2);
-    lines.iter().try_for_each(|line| writeln!(out, "  {line}"))
 }
 
 fn write_waits(out: &mut impl Write, report: &Report) -> io::Result<()> {

@@ -39,13 +39,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let format = args.format.chosen();
-    let view_of = |kind: &TableOf<Report>| {
-        table::View::new(&kind.empty(), kind.about, kind.needs, &args.view)
-    };
-    let view = args.table.map(view_of).transpose()?;
-    if view.is_none() {
-        table::refuse_csv(format)?;
-    }
+    let view = table::View::of_chosen(args.table, format, &args.view)?;
     let position = Progress::default();
     let analyze = || rankwise_memory::analyze(&args.paths, &position);
     let mut report = progress::while_reading(|| position.bytes(), analyze)
@@ -83,6 +77,6 @@ fn warn(report: &Report) {
     }
     for (code, remarks) in alike {
         let rest = |more| format!("{more} more of that kind [{code}]");
-        traces::remark_some("warning", remarks.into_iter(), rest);
+        terminal::remark_some("warning", remarks.into_iter(), rest);
     }
 }

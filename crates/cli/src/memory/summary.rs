@@ -59,11 +59,6 @@ impl Screen<'_> {
         writeln!(self.out, "{start}{}{gap}{}", style(title).bold(), style(about).dim())
     }
 
-    fn sentences(&mut self, text: &str) -> io::Result<()> {
-        let lines = terminal::wrap(text, self.width - 2);
-        lines.iter().try_for_each(|line| writeln!(self.out, "  {line}"))
-    }
-
     fn totals(&mut self, memory: &RankMemory) -> io::Result<()> {
         let history = &memory.history;
         let mut about = vec![format!("device {}", memory.device), counted(history.events, "event")];
@@ -84,7 +79,7 @@ impl Screen<'_> {
                 bytes(history.start_allocated_bytes)
             );
         }
-        self.sentences(&text)
+        terminal::write_indented(self.out, &text)
     }
 
     fn ranks(&mut self, report: &Report) -> io::Result<()> {
@@ -119,14 +114,7 @@ impl Screen<'_> {
         };
         self.heading("Findings", &about)?;
         for (number, finding) in (1..=self.findings).zip(&report.findings) {
-            let mut label = format!("{number}.");
-            for line in terminal::wrap(&finding.evidence, self.width - 5) {
-                let label = style(std::mem::take(&mut label)).yellow().bold();
-                writeln!(self.out, "  {label:<3}{line}")?;
-            }
-            for line in terminal::wrap(&finding.advice, self.width - 5) {
-                writeln!(self.out, "     {}", style(line).dim())?;
-            }
+            terminal::write_finding(self.out, number, &finding.evidence, &finding.advice)?;
         }
         Ok(())
     }

@@ -16,6 +16,9 @@ pub(crate) use rankwise_analysis::units;
 use rankwise_schema::printable;
 use serde::Serialize;
 
+/// How many remarks of one kind are shown; the JSON has them all.
+const MOST_REMARKS: usize = 2;
+
 /// The columns of standard output, or `None` when it is a file or a pipe.
 pub(crate) fn width() -> Option<usize> {
     Term::stdout().size_checked().map(|(_, columns)| usize::from(columns).max(60))
@@ -31,6 +34,46 @@ pub(crate) fn remark(label: &str, message: &str) {
     let label = style(format!("{label}:")).for_stderr().yellow();
     // A result is still worth having when standard error is closed.
     let _ = writeln!(io::stderr(), "{label} {}", printable(message));
+}
+
+/// Writes the first few of many alike remarks. `rest` puts the number of the others into words.
+pub(crate) fn remark_some(
+    label: &str,
+    remarks: impl ExactSizeIterator<Item = String>,
+    rest: impl Fn(usize) -> String,
+) {
+    let count = remarks.len();
+    // Saying "1 more" would take the line that the remark itself takes.
+    let shown = if count > MOST_REMARKS + 1 { MOST_REMARKS } else { count };
+    remarks.take(shown).for_each(|text| remark(label, &text));
+    if shown < count {
+        remark(label, &rest(count - shown));
+    }
+}
+
+/// Writes a finding of a summary: its number and its evidence, and then its advice.
+pub(crate) fn write_finding(
+    out: &mut impl Write,
+    number: usize,
+    evidence: &str,
+    advice: &str,
+) -> io::Result<()> {
+    let width = prose_width() - 5;
+    let mut label = format!("{number}.");
+    for line in wrap(evidence, width) {
+        let label = style(std::mem::take(&mut label)).yellow().bold();
+        writeln!(out, "  {label:<3}{line}")?;
+    }
+    for line in wrap(advice, width) {
+        writeln!(out, "     {}", style(line).dim())?;
+    }
+    Ok(())
+}
+
+/// Writes a paragraph under a heading, wrapped and indented.
+pub(crate) fn write_indented(out: &mut impl Write, text: &str) -> io::Result<()> {
+    let lines = wrap(text, prose_width() - 2);
+    lines.iter().try_for_each(|line| writeln!(out, "  {line}"))
 }
 
 /// Ends a summary by saying where the rest is. It names the subcommand, since `record` prints these too.

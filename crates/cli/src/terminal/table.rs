@@ -70,6 +70,18 @@ impl<'a> View<'a> {
         Ok(Self { about, needs, args, order })
     }
 
+    /// The view of the table that `--table` chose, if it chose one. Without one, CSV is refused.
+    pub(crate) fn of_chosen<R>(
+        chosen: Option<&TableOf<R>>,
+        format: Format,
+        args: &'a Args,
+    ) -> Result<Option<Self>, Usage> {
+        match chosen {
+            Some(kind) => Self::new(&kind.empty(), kind.about, kind.needs, args).map(Some),
+            None => refuse_csv(format).map(|()| None),
+        }
+    }
+
     pub(crate) fn write(
         &self,
         out: &mut impl Write,

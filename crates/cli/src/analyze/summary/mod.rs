@@ -134,16 +134,8 @@ impl<W: Write> Screen<'_, W> {
         };
         self.heading("Findings", &about)?;
         for (number, finding) in (1..=most).zip(&run.findings) {
-            for (index, line) in
-                terminal::wrap(&finding.evidence, self.width - 5).iter().enumerate()
-            {
-                let label = if index == 0 { format!("{number}.") } else { String::new() };
-                writeln!(self.out, "  {:<3}{}", style(label).yellow().bold(), line)?;
-            }
             let advice = format!("{} (See --table {}.)", finding.advice, finding.table);
-            for line in terminal::wrap(&advice, self.width - 5) {
-                writeln!(self.out, "     {}", style(line).dim())?;
-            }
+            terminal::write_finding(self.out, number, &finding.evidence, &advice)?;
         }
         Ok(())
     }
