@@ -30,8 +30,8 @@ mod page;
 mod perfetto;
 mod prepared;
 mod run;
+mod saved;
 mod server;
-mod snapshot;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -39,5 +39,5 @@ mod what_if;
 
 pub use error::Error;
 pub use library::Library;
+pub use saved::Opening;
 pub use server::{Listen, Server};
-pub use snapshot::Opening;

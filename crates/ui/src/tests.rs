@@ -10,7 +10,7 @@ use rankwise_schema::BenchResults;
 use serde_json::{Value, json};
 
 use crate::answers::{Part, parts_of};
-use crate::snapshot::SavedTable;
+use crate::saved::SavedTable;
 use crate::{Error, Library};
 
 fn open(path: &Path) -> Result<Library, Error> {

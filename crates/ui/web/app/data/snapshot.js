@@ -1,4 +1,4 @@
-// Answers from the data inside a saved page; see crates/ui/src/snapshot.rs.
+// Answers from the data inside a saved page; see crates/ui/src/saved.rs.
 
 import { sums } from "app/data/saved-sums.js";
 import { details, search, stretch } from "app/data/saved-timeline.js";

@@ -41,13 +41,13 @@ pub enum Opening<'a> {
 }
 
 #[derive(Serialize)]
-struct RunSnapshot {
+struct SavedRun {
     summary: Value,
     critical_path: Value,
     tables: BTreeMap<&'static str, SavedTable>,
     /// The whole names of its events.
     names: Vec<Arc<str>>,
-    ranks: Vec<RankSnapshot>,
+    ranks: Vec<SavedRank>,
     collectives: Vec<(Value, Vec<SavedPart>)>,
 }
 
@@ -78,7 +78,7 @@ struct SavedTrack {
 type SavedPart = (usize, usize, bool);
 
 #[derive(Serialize)]
-struct RankSnapshot {
+struct SavedRank {
     /// Each track from end to end.
     tracks: Vec<SavedTrack>,
     /// Events shorter than this may share a block; 0 if none does.
@@ -123,8 +123,7 @@ impl Library {
             samples: (MOST_SAMPLES / ranks).max(FEWEST_SAMPLES),
             table_bytes: MOST_TABLE_BYTES / ranks,
         };
-        let snapshots =
-            runs.iter().map(|run| Ok((&run.run.name, RunSnapshot::new(run, allowance)?)));
+        let saved_runs = runs.iter().map(|run| Ok((&run.run.name, SavedRun::new(run, allowance)?)));
 
         let mut pairs = compared_pairs(&runs, &self.usual_diffs(&runs));
         let mut route = json!({});
@@ -138,7 +137,7 @@ impl Library {
 
         let mut packed = BufWriter::new(GzEncoder::new(Vec::new(), Compression::default()));
         write!(packed, r#"{{"catalog":{},"route":{route},"runs":"#, self.catalog())?;
-        write_list(&mut packed, snapshots)?;
+        write_list(&mut packed, saved_runs)?;
         write!(packed, r#","diffs":"#)?;
         write_list(&mut packed, diffs)?;
         write!(packed, r#","prepared":"#)?;
@@ -175,7 +174,7 @@ fn compared_pairs<'a>(
     both_ways.into_iter().map(|(before, after)| (runs[before], runs[after])).collect()
 }
 
-impl RunSnapshot {
+impl SavedRun {
     fn new(view: &RunView, allowance: Allowance) -> Result<Self, Error> {
         let table_bytes = allowance.table_bytes * view.outlines.len();
         let tables = TableKind::all()
@@ -192,7 +191,7 @@ impl RunSnapshot {
             let timeline = view.timeline(index)?;
             let blocks = (timeline.event_count() as f64 * allowance.blocks_per_event) as usize;
             let curves = view.memory_curves(index, allowance.samples)?;
-            ranks.push(RankSnapshot::new(&timeline, blocks, curves, &mut names));
+            ranks.push(SavedRank::new(&timeline, blocks, curves, &mut names));
             for (position, part) in parts {
                 let key = part.event.key(&timeline.profile);
                 collectives[position].1.push((index, key, part.is_main));
@@ -223,7 +222,7 @@ impl SavedTable {
     }
 }
 
-impl RankSnapshot {
+impl SavedRank {
     /// Takes the finest resolution, in steps of two, that needs at most `budget` blocks.
     fn new(
         timeline: &Timeline,
