@@ -16,7 +16,7 @@ use rankwise_trace::{Nanos, Span};
 use rustc_hash::FxHashMap;
 
 use super::Work;
-use super::calls::{RankCall, shifted};
+use super::calls::RankCall;
 use super::matching::CallParts;
 use super::statistics::{Cluster, median};
 
@@ -76,7 +76,7 @@ pub(super) struct Offset {
 impl Offset {
     /// Puts a span on the other clock. It keeps its length, which drift barely changes.
     pub(super) fn align(self, span: Span) -> Span {
-        shifted(span, self.time + self.drift.at(span.start + self.time))
+        span.shifted(self.time + self.drift.at(span.start + self.time))
     }
 
     fn reversed(self) -> Self {

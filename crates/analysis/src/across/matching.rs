@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rankwise_trace::{Nanos, Span};
 use rustc_hash::FxHashMap;
 
-use super::calls::{RankCall, agree, shifted};
+use super::calls::{RankCall, agree};
 use super::statistics::Cluster;
 
 /// How far apart two parts of one call can seem to lie, through the drift of clocks.
@@ -42,7 +42,7 @@ pub(super) fn match_lists(mut lists: Vec<(usize, Vec<RankCall>)>) -> Vec<CallPar
             let place = place.unwrap_or_else(|| {
                 known.push(RankCall {
                     request: Arc::clone(&call.request),
-                    span: shifted(call.span, offset),
+                    span: call.span.shifted(offset),
                     queued: call.queued + offset,
                     work: call.work.clone(),
                     ..call
@@ -98,7 +98,7 @@ pub(super) fn offset_if_same(known: &[RankCall], calls: &[RankCall]) -> Option<N
     let offset = offset_between(pairs());
     let bound = pairs().filter(|(a, b)| a.request.synchronises() && a.is_timed() && b.is_timed());
     let together: Vec<bool> =
-        bound.map(|(a, b)| overlap(a.span, shifted(b.span, offset))).collect();
+        bound.map(|(a, b)| overlap(a.span, b.span.shifted(offset))).collect();
     let apart = together.iter().filter(|&&together| !together).count();
     // A clock that drifts or is set parts a few pairs at the ends. Lists that lost different calls part
     // pairs in the middle, or ones that have better partners.
@@ -203,7 +203,7 @@ fn by_time(known: &[RankCall], calls: &[RankCall], offset: Nanos) -> Vec<Option<
                     && end_distance(other, next, offset) < distance
                     && !has_partner_after(&known[free + place..], next, offset)
             });
-            overlap(other.span, shifted(call.span, offset)) && !is_taken
+            overlap(other.span, call.span.shifted(offset)) && !is_taken
         });
         // A root can leave before the others come, so such a call goes by its place after the last match.
         let follows_match = places.last().is_none_or(Option::is_some);

@@ -10,7 +10,7 @@ use rankwise_trace::{Nanos, Span, StrId, ThreadId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::calls::{RankCall, shifted};
+use super::calls::RankCall;
 use super::graph::turn;
 use super::stretches::{SHORTEST_WAIT, communicates, for_each_stretch};
 use super::{Phase, Phases};
@@ -44,7 +44,7 @@ impl OwnTime {
 
         let to_trace = Nanos::ZERO - trace.info.base_time;
         let from_issue = |call: &RankCall| {
-            let span = shifted(call.span, to_trace);
+            let span = call.span.shifted(to_trace);
             Some(Span { start: turn(profile, call)?.0.min(span.start), ..span })
         };
         let in_flight: SpanSet = calls.iter().filter_map(from_issue).collect();
@@ -90,7 +90,7 @@ impl Tally<'_> {
         for id in work {
             let span = trace.device.span(id);
             let launched =
-                trace.device.launch[id].map_or(span.start, |launch| trace.host.start[launch]);
+                profile.launched_at(id);
             held.add(Span { start: launched.max(busy_until), end: span.start });
             busy.add(span);
             let added = Span { start: span.start.max(busy_until), end: span.end };

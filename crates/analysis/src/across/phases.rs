@@ -4,7 +4,7 @@ use rankwise_trace::{Column, HostId, Nanos, Span, ThreadId};
 
 use crate::named::named_enum;
 use crate::span_set::{SpanSet, SpanSetBuilder};
-use crate::vocabulary::{Flag, PhaseMark};
+use crate::vocabulary::PhaseMark;
 use crate::{HostRole, Profile};
 
 named_enum! {
@@ -72,7 +72,7 @@ impl Phases {
         let other_starts = other_starts.iter().map(|span| span.start).chain(step_starts());
         // While autograd's own thread runs a pass, the training loop runs no operator at all.
         let is_on_loop = |&thread: &ThreadId| {
-            trace.threads[thread].events().any(|id| is_backward_node(profile, id))
+            trace.threads[thread].events().any(|id| profile.is_backward_node(id))
         };
         if !threads.first().is_some_and(is_on_loop) {
             differentiable = operators.iter().map(|span| span.start).collect();
@@ -153,12 +153,12 @@ fn forward_passes(
 fn working_threads(profile: &Profile) -> Vec<ThreadId> {
     let trace = &profile.trace;
     let runs_backward =
-        |thread: ThreadId| trace.threads[thread].events().any(|id| is_backward_node(profile, id));
+        |thread: ThreadId| trace.threads[thread].events().any(|id| profile.is_backward_node(id));
     let forward_work = |&thread: &ThreadId| {
         let outermost =
             trace.threads[thread].events().filter(|&id| trace.host.parent[id].is_none());
         let own = outermost.filter(|&id| {
-            !is_backward_node(profile, id) && !profile.host_role(id).is_communication()
+            !profile.is_backward_node(id) && !profile.host_role(id).is_communication()
         });
         own.map(|id| trace.host.duration(id)).sum::<Nanos>()
     };
@@ -175,10 +175,6 @@ fn working_threads(profile: &Profile) -> Vec<ThreadId> {
     let works = |thread| 10 * launches[thread] > trace.device.len() || runs_backward(thread);
     let others = trace.threads.ids().filter(|&thread| Some(thread) != main && works(thread));
     main.into_iter().chain(others).collect()
-}
-
-fn is_backward_node(profile: &Profile, id: HostId) -> bool {
-    profile.trace.host.backward[id] || profile.host_meaning(id).has(Flag::BackwardNode)
 }
 
 fn mark(profile: &Profile, id: HostId) -> Option<PhaseMark> {

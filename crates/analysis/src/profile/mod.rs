@@ -13,7 +13,7 @@ use rankwise_trace::{
 pub use steps::{Step, StepSource};
 
 use crate::Options;
-use crate::vocabulary::{DeviceRole, HostRole, Meaning, Subject};
+use crate::vocabulary::{DeviceRole, Flag, HostRole, Meaning, Subject};
 
 /// One file's events, ready for analysis.
 #[derive(Debug)]
@@ -86,6 +86,19 @@ impl Profile {
     #[inline]
     pub(crate) fn frame_meaning(&self, id: FrameId) -> Meaning {
         self.meanings.of(Subject::Frame, self.trace.python.name[id])
+    }
+
+    /// Whether it is a backward node, or autograd's frame around one.
+    #[inline]
+    pub(crate) fn is_backward_node(&self, id: HostId) -> bool {
+        self.trace.host.backward[id] || self.host_meaning(id).has(Flag::BackwardNode)
+    }
+
+    /// When the launch of this work began or, if that is not in the file, when the work did.
+    #[inline]
+    pub(crate) fn launched_at(&self, id: DeviceId) -> Nanos {
+        let (host, device) = (&self.trace.host, &self.trace.device);
+        device.launch[id].map_or(device.start[id], |launch| host.start[launch])
     }
 
     /// Whether a backend's span outlives the operator that began it, as that of Gloo's messages does.

@@ -61,10 +61,7 @@ impl Identity {
             communicates: !report.communication_libraries.is_empty(),
             steps: numbers.clone().min().zip(numbers.max()),
             step_count: profile.steps.len(),
-            time: span.map(|span| Span {
-                start: span.start + info.base_time,
-                end: span.end + info.base_time,
-            }),
+            time: span.map(|span| span.shifted(info.base_time)),
         }
     }
 

@@ -134,7 +134,7 @@ impl Trace {
     /// A host event's inputs in order; none without `record_shapes`. This neither parses nor allocates.
     pub fn arguments(&self, id: HostId) -> impl ExactSizeIterator<Item = Argument<'_>> + Clone {
         let tables = &self.input_tables;
-        let inputs = self.host.args_of(id).map(|args| args.inputs).unwrap_or_default();
+        let inputs = self.host.inputs(id);
         let types = inputs.types.map_or(&[][..], |types| &tables.types[types]);
         let values = inputs.values.map_or(&[][..], |values| &tables.values[values]);
         let mut shapes = inputs.shapes.into_iter().flat_map(|shapes| self.shapes[shapes].inputs());

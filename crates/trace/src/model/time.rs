@@ -90,6 +90,11 @@ impl Span {
         self.start <= other.start && other.end <= self.end
     }
 
+    /// The same span, later by `by`.
+    pub fn shifted(self, by: Nanos) -> Self {
+        Self { start: self.start + by, end: self.end + by }
+    }
+
     /// The shortest span that contains both.
     pub fn hull(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }

@@ -167,6 +167,8 @@ impl Balance {
         let recorded = grid.times(graph, self, &[]);
         let mut times =
             grid.times(graph, self, &[Cause::ExtraWork, Cause::UnevenInputs, Cause::UnevenRouting]);
+        let means: Vec<f64> =
+            times.iter().map(|times| mean_of_present(times.iter().copied())).collect();
         // A peer that skips an operator waits for the others, and takes as long as they do with their share.
         let mut filled = times.clone();
         for (cell, times) in (0..).zip(&mut filled).filter(|(cell, _)| grid.is_in_pass(*cell)) {
@@ -205,10 +207,6 @@ impl Balance {
             mean(present.into_iter().filter(|&us| !is_same_work || us <= HELD_UP * usual))
         };
         let even: Vec<f64> = times.iter().map(even).collect();
-        let sized =
-            grid.times(graph, self, &[Cause::ExtraWork, Cause::UnevenInputs, Cause::UnevenRouting]);
-        let means: Vec<f64> =
-            sized.iter().map(|times| mean_of_present(times.iter().copied())).collect();
         for (peer, (&index, cells)) in grid.peers.iter().zip(&grid.cells_of).enumerate() {
             for (block, cell) in self.ranks[index].blocks.iter_mut().zip(cells) {
                 let Some(cell) = cell.map(|cell| cell as usize) else { continue };

@@ -121,7 +121,7 @@ impl CallList<'_> {
             // Messages have counters of their own, which the two ends do not share.
             sequence: sequence.filter(|_| !request.is_message()),
             request,
-            span: shifted(span, trace.info.base_time),
+            span: span.shifted(trace.info.base_time),
             queued: queued + trace.info.base_time,
             issue,
             work,
@@ -129,8 +129,4 @@ impl CallList<'_> {
             step_number: marked_step.and_then(|step| step.name.parse().ok()),
         });
     }
-}
-
-pub(super) fn shifted(span: Span, by: Nanos) -> Span {
-    Span { start: span.start + by, end: span.end + by }
 }

@@ -1,9 +1,9 @@
 //! The events that show where iterations lie in a trace without `ProfilerStep#N`.
 
-use rankwise_trace::{HostId, Nanos, Span, StrId, ThreadId};
+use rankwise_trace::{Nanos, Span, StrId, ThreadId};
 
 use crate::Profile;
-use crate::vocabulary::{Flag, StepMark};
+use crate::vocabulary::StepMark;
 
 /// An event that marks an iteration, or an optimizer's update.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ impl Marks {
             let kind = profile.host_meaning(id).step_mark?;
             let (name, thread) = (host.name[id], Some(host.thread[id]));
             // An optimizer that runs in the backward pass, parameter by parameter, ends no step.
-            let is_in_backward = host.ancestors(id).any(|outer| is_backward(profile, outer));
+            let is_in_backward = host.ancestors(id).any(|outer| profile.is_backward_node(outer));
             (!is_in_backward).then_some(Mark { kind, name, span: host.span(id), thread })
         });
         let frames = python.ids().filter_map(|id| {
@@ -51,8 +51,4 @@ fn outermost<'a>(marks: impl Iterator<Item = &'a Mark>) -> Vec<Mark> {
     marks.sort_by_key(|mark| (mark.span.start, Nanos::ZERO - mark.span.end));
     marks.dedup_by(|next, outer| next.span.start < outer.span.end);
     marks
-}
-
-pub(super) fn is_backward(profile: &Profile, id: HostId) -> bool {
-    profile.trace.host.backward[id] || profile.host_meaning(id).has(Flag::BackwardNode)
 }

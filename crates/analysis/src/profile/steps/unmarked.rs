@@ -2,7 +2,7 @@
 
 use rankwise_trace::{HostKind, Id, Nanos, Span, ThreadId};
 
-use super::marks::{Mark, Marks, is_backward};
+use super::marks::{Mark, Marks};
 use super::{
     Step, StepSource, cut_off, events_in, extend_over_device_work, launched_work, updates,
 };
@@ -72,7 +72,7 @@ fn of_training(profile: &Profile, marks: &Marks, whole: Span) -> Option<(Vec<Ste
     }
     let thread = ends.last()?.thread;
     let has_backward =
-        |span| events_in(&profile.trace, span).flatten().any(|id| is_backward(profile, id));
+        |span| events_in(&profile.trace, span).flatten().any(|id| profile.is_backward_node(id));
     if let [.., before, last] = &ends[..] {
         settle_first(profile, &batches, thread, &mut steps);
         // Lightning's profiler stops inside a batch, whose mark then lasts until the recording ends.

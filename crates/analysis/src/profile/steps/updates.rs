@@ -3,7 +3,7 @@
 use rankwise_trace::{Nanos, Span};
 use rustc_hash::FxHashMap;
 
-use super::marks::{Mark, Marks, is_backward};
+use super::marks::{Mark, Marks};
 use crate::vocabulary::{Flag, StepMark, uses_tensor_cores};
 use crate::{HostRole, Profile};
 
@@ -19,7 +19,7 @@ pub(super) fn find(profile: &Profile, marks: &Marks) -> Vec<Mark> {
     let starts = |is_wanted: &dyn Fn(_) -> bool| {
         sorted(host.ids().filter(|&id| is_wanted(id)).map(|id| host.start[id]))
     };
-    let mut passes = starts(&|id| is_backward(profile, id));
+    let mut passes = starts(&|id| profile.is_backward_node(id));
     // A graph's passes have no operators, and nor has a trace of Python frames and device work.
     if passes.is_empty() {
         let is_pass = |id| {

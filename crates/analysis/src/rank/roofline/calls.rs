@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::formulas::Cost;
 use super::{Scope, WorkClass};
 use crate::vocabulary::operators::{self, Formula};
-use crate::vocabulary::{Flag, PhaseMark};
+use crate::vocabulary::PhaseMark;
 
 /// The outermost call of an operator that has a formula. It owns all the work inside it, which is
 /// therefore counted once.
@@ -127,8 +127,7 @@ impl<'a> Passes<'a> {
         if host.kind[id] == HostKind::Runtime {
             return if self.is_in_optimizer(id) { Pass::Optimizer } else { outer };
         }
-        let meaning = self.scope.profile.host_meaning(id);
-        if host.backward[id] || meaning.has(Flag::BackwardNode) {
+        if self.scope.profile.is_backward_node(id) {
             return Pass::Backward;
         }
         if outer == Pass::Backward {
@@ -137,6 +136,7 @@ impl<'a> Passes<'a> {
                 is_recorded(trace, id) && !host.parent[id].is_some_and(builds_graph);
             return if is_recomputed { Pass::Recomputation } else { outer };
         }
+        let meaning = self.scope.profile.host_meaning(id);
         if meaning.phase == Some(PhaseMark::Optimizer) && !self.is_in_span(id) {
             let is_closure = |&inner: &HostId| {
                 let phase = self.scope.profile.host_meaning(inner).phase;

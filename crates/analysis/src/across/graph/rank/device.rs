@@ -38,7 +38,7 @@ impl<'a> DeviceOrder<'a> {
         let (trace, device) = (&profile.trace, &profile.trace.device);
         let launched: Column<DeviceId, Nanos> = device
             .ids()
-            .map(|id| device.launch[id].map_or(device.start[id], |launch| trace.host.start[launch]))
+            .map(|id| profile.launched_at(id))
             .collect();
         let sorted_by = |times: &Column<DeviceId, Nanos>| {
             let mut ids: Vec<DeviceId> = device.ids().collect();

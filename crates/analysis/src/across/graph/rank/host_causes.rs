@@ -74,7 +74,7 @@ impl<'a> HostCauses<'a> {
             let meaning = self.profile.host_meaning(call);
             // A launch that takes this long loads its kernel. It is no other work of the host's.
             let is_slow_launch = time.own.duration() >= LONGEST_USUAL_PAUSE
-                && (meaning.has(Flag::LaunchesKernel) || meaning.has(Flag::LaunchesGraph));
+                && meaning.launches_work();
             meaning.cause.or(is_slow_launch.then_some(Cause::LaunchOverhead))
         })
     }

@@ -4,7 +4,7 @@ use rankwise_trace::{DeviceId, HostId, Nanos, Span, SyncKind};
 
 use super::device::DeviceOrder;
 use super::host::{Pause, Piece};
-use crate::across::calls::{RankCall, shifted};
+use crate::across::calls::RankCall;
 use crate::across::{Phase, Phases, Work};
 use crate::vocabulary::Flag;
 use crate::{DeviceRole, Profile};
@@ -43,7 +43,7 @@ pub(super) fn host_calls(profile: &Profile, calls: &[RankCall]) -> Vec<HostCall>
             work,
             issue: call.issue,
             queued: call.queued + to_trace,
-            span: shifted(call.span, to_trace),
+            span: call.span.shifted(to_trace),
             is_detached: profile.is_detached(work),
         }),
         Work::Device(_) => None,

@@ -58,7 +58,7 @@ pub(in crate::across) fn turn(profile: &Profile, call: &RankCall) -> Option<Turn
     Some(match *call.work.first()? {
         Work::Host(id) => (host.start[call.issue.unwrap_or(id)], host.start[id]),
         Work::Device(id) => (
-            device.launch[id].map_or(device.start[id], |launch| host.start[launch]),
+            profile.launched_at(id),
             device.start[id],
         ),
     })

@@ -16,7 +16,7 @@ use super::job::{GroupId, Job};
 use super::known::Source;
 use super::peers::Message;
 use crate::across::GroupRole;
-use crate::across::calls::{Lane, agree, shifted};
+use crate::across::calls::{Lane, agree};
 use crate::across::statistics::sorted;
 use crate::vocabulary::{Library, group_role};
 
@@ -303,7 +303,7 @@ impl Pool {
 
 impl End {
     fn shifted(self, by: Nanos) -> Self {
-        Self { span: shifted(self.span, by), ..self }
+        Self { span: self.span.shifted(by), ..self }
     }
 }
 
