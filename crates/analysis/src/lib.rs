@@ -3,7 +3,7 @@
 //! [`analyze`] turns a trace, a job's folder or a TensorBoard log directory into a [`Report`]: one
 //! [`Run`] per profiling window of each job, with a [`RankReport`] per file. Each file is loaded as a
 //! [`Profile`], reduced to a [`Digest`] and dropped, so a job's events are never all in memory;
-//! [`analyze_with`] lets a caller look at each profile first.
+//! [`analyze_sources`] lets a caller look at each profile first.
 //!
 //! This crate serves the `rankwise` command and package, which are the interfaces to rely on.
 //!
@@ -47,7 +47,7 @@ pub use error::Error;
 pub use findings::{Finding, FindingCode};
 pub use input_kind::InputKind;
 pub use options::{Options, Pattern};
-pub use pipeline::{Progress, analyze, analyze_sources, analyze_with, digest_files, store_digests};
+pub use pipeline::{Progress, analyze, analyze_sources, digest_files, store_digests};
 pub use profile::{Profile, Step, StepSource};
 pub use rank::RankReport;
 pub use report::{Report, Run, Skipped};

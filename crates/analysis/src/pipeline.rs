@@ -55,23 +55,14 @@ impl Progress {
 /// # Errors
 /// If no trace can be read. Otherwise a file that cannot be read is listed in [`Report::skipped`].
 pub fn analyze(path: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
-    Ok(analyze_with(&[path], options, &Progress::default(), drop)?.0)
+    let sources = Sources::find(&[path])?;
+    Ok(analyze_sources(&sources, options, &Progress::default(), |_, _| ())?.0)
 }
 
-/// Like [`analyze`], on several paths, and handing each file's events to `keep` once they are reduced.
-/// A stored digest has none.
+/// Like [`analyze`], on files that have been listed. Once a rank's events are digested, it hands them
+/// to `keep` with their source. A stored digest has no events.
 ///
 /// What `keep` returned for `report.runs[i].ranks[j]` is at `[i][j]` of the second result.
-pub fn analyze_with<T: Send>(
-    paths: &[impl AsRef<Path>],
-    options: &Options,
-    progress: &Progress,
-    keep: impl Fn(Option<Profile>) -> T + Sync,
-) -> Result<(Report, Vec<Vec<T>>), Error> {
-    analyze_sources(&Sources::find(paths)?, options, progress, |_, profile| keep(profile))
-}
-
-/// Like [`analyze_with`], on files that have been listed. `keep` also learns where each rank came from.
 pub fn analyze_sources<T: Send>(
     sources: &Sources,
     options: &Options,

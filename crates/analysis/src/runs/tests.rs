@@ -5,7 +5,7 @@ use serde_json::Value;
 use tempfile::tempdir;
 
 use crate::written_trace::WrittenTrace;
-use crate::{Error, Options, Progress, Run, analyze, analyze_with};
+use crate::{Error, Options, Progress, Run, Source, Sources, analyze, analyze_sources};
 
 const SECOND: i64 = 1_000_000;
 
@@ -177,8 +177,9 @@ fn files_that_are_given_by_name_keep_it() {
     let paths = ["a/before.json", "b/after.json"].map(|name| logs.path().join(name));
     paths.iter().for_each(|path| rank(0, 1, 5, 0).save(path));
     assert_eq!(runs(&paths[0]), ["before [0]"]);
+    let sources = Sources::find(&paths).unwrap();
     let (report, _) =
-        analyze_with(&paths, &Options::default(), &Progress::default(), drop).unwrap();
+        analyze_sources(&sources, &Options::default(), &Progress::default(), |_, _| ()).unwrap();
     assert_eq!(
         report.runs.iter().map(|run| &run.name).collect::<Vec<_>>(),
         ["a/before", "b/after"]
@@ -229,8 +230,9 @@ fn what_is_kept_lines_up_with_the_ranks() {
     }
     let progress = Progress::default();
     let keep =
-        |profile: Option<crate::Profile>| profile.unwrap().trace.info.distributed.rank.unwrap();
-    let (_, kept) = analyze_with(&[logs.path()], &Options::default(), &progress, keep).unwrap();
+        |_: &Source, profile: Option<crate::Profile>| profile.unwrap().trace.info.distributed.rank.unwrap();
+    let sources = Sources::find(&[logs.path()]).unwrap();
+    let (_, kept) = analyze_sources(&sources, &Options::default(), &progress, keep).unwrap();
     assert_eq!(kept, [Vec::from_iter(0..12)]);
     assert!(matches!(progress.bytes(), (read @ 1.., total) if read == total));
 }
