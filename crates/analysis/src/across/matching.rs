@@ -17,8 +17,8 @@ use super::statistics::Cluster;
 pub(super) const CLOCK_TOLERANCE: Nanos = Nanos::from_micros(1000);
 /// How many places to either side of where a call is expected its match is looked for.
 const REACH: usize = 4;
-/// How many calls have a say in a guess at the offset between two clocks.
-const VOTERS: usize = 24;
+/// How many calls are used to estimate the offset between two clocks.
+const SAMPLED_CALLS: usize = 24;
 
 /// The parts of one call, each with its rank's place in the run, in that order.
 pub(super) type CallParts = Vec<(usize, RankCall)>;
@@ -161,14 +161,14 @@ fn likeliest_offset(known: &[RankCall], calls: &[RankCall]) -> Nanos {
     const USUAL_OFFSET_US: f64 = 1e5;
 
     let last = calls.len().saturating_sub(1);
-    let mut voters: Vec<usize> = (0..VOTERS).map(|voter| voter * last / (VOTERS - 1)).collect();
-    voters.dedup();
-    voters.truncate(calls.len());
+    let mut samples: Vec<usize> = (0..SAMPLED_CALLS).map(|sample| sample * last / (SAMPLED_CALLS - 1)).collect();
+    samples.dedup();
+    samples.truncate(calls.len());
     let step_start =
         |list: &[RankCall], step| list.iter().position(|call| call.step_number == step);
 
     let mut offsets = vec![Nanos::ZERO];
-    for &index in &voters {
+    for &index in &samples {
         let call = &calls[index];
         let in_step = index - step_start(calls, call.step_number).unwrap_or(0);
         let from_start = step_start(known, call.step_number).unwrap_or(0) + in_step;
@@ -181,7 +181,7 @@ fn likeliest_offset(known: &[RankCall], calls: &[RankCall]) -> Nanos {
     offsets.dedup();
 
     let misfit = |offset: Nanos| {
-        let distances = voters.iter().map(|&index| {
+        let distances = samples.iter().map(|&index| {
             let partner = nearest(known, &calls[index], offset, fit_in_step);
             partner.map_or(FAR_US, |(_, distance)| distance.micros().min(FAR_US))
         });

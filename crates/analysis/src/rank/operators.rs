@@ -111,14 +111,14 @@ pub(super) fn tables(scope: &Scope, detail_rows: usize) -> Tables {
     let text = |id: StrId| trace.strings[id].to_owned();
     Tables {
         by_name: rows(scope, operators),
-        by_shape: costliest(by_shape, detail_rows, Cost::rank)
+        by_shape: costliest(by_shape, detail_rows, Cost::sort_key)
             .map(|((name, shapes), cost)| OperatorShapeRow {
                 name: text(name),
                 input_shapes: trace.shapes[shapes].to_string(),
                 times: cost.times(),
             })
             .collect(),
-        by_stack: costliest(by_stack, detail_rows, Cost::rank)
+        by_stack: costliest(by_stack, detail_rows, Cost::sort_key)
             .map(|((name, stack), cost)| OperatorStackRow {
                 name: text(name),
                 stack: stacks.frames(stack),
@@ -132,7 +132,7 @@ pub(super) fn tables(scope: &Scope, detail_rows: usize) -> Tables {
 fn rows(scope: &Scope, groups: FxHashMap<Option<StrId>, OperatorTotals>) -> Vec<OperatorRow> {
     let name = |name: Option<StrId>| name.map_or(NO_OPERATOR, |name| &scope.trace.strings[name]);
     let named = groups.into_iter().map(|(key, group)| (name(key), group));
-    costliest(named, usize::MAX, |group| group.cost.rank())
+    costliest(named, usize::MAX, |group| group.cost.sort_key())
         .map(|(name, group)| OperatorRow {
             name: name.to_owned(),
             times: group.cost.times(),
@@ -162,7 +162,7 @@ impl Cost {
     }
 
     /// Device time comes first, since where there is a device the host mostly runs ahead of it.
-    fn rank(&self) -> (Nanos, Nanos) {
+    fn sort_key(&self) -> (Nanos, Nanos) {
         (self.device_self, self.host_self)
     }
 

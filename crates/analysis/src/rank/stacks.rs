@@ -34,7 +34,7 @@ impl<'a> Stacks<'a> {
         let mut known = FxHashMap::default();
         for id in python.ids() {
             let caller = python.parent[id].and_then(|parent| first[parent]);
-            first[id] = if profile.frame_meaning(id).has(Flag::Plumbing) {
+            first[id] = if profile.frame_meaning(id).has(Flag::HiddenInStacks) {
                 caller
             } else {
                 Some(*known.entry((caller, python.name[id])).or_insert(id))

@@ -187,7 +187,7 @@ pub(crate) enum Flag {
     /// A call into AMD's runtime.
     Rocm,
     /// A Python frame that says nothing of where a call came from.
-    Plumbing,
+    HiddenInStacks,
 }
 
 /// The kind of event that has a name.

@@ -147,8 +147,8 @@ pub(super) const RULES: &[Rule] = &[
     Rule(KERNEL, StartsWith(&["CUDA graph "]), &[Flag(WholeGraph)]),
 
     // The samples of `rankwise record` are too coarse to say where an operator was called.
-    Rule(FRAME, StartsWith(&["[sampled] ", "[sampled library] "]), &[Flag(Plumbing)]),
+    Rule(FRAME, StartsWith(&["[sampled] ", "[sampled library] "]), &[Flag(HiddenInStacks)]),
     // A built-in's name holds an object's address, which would make each call a stack of its own.
-    Rule(FRAME, StartsWith(&["<built-in"]), &[Flag(Plumbing)]),
-    Rule(FRAME, EndsWith(&[": _call_impl", ": _wrapped_call_impl"]), &[Flag(Plumbing)]),
+    Rule(FRAME, StartsWith(&["<built-in"]), &[Flag(HiddenInStacks)]),
+    Rule(FRAME, EndsWith(&[": _call_impl", ": _wrapped_call_impl"]), &[Flag(HiddenInStacks)]),
 ];

@@ -18,7 +18,7 @@ struct Archive {
     place: Place,
     is_compressed: bool,
     /// The decompressor as the last file left it, with its offset.
-    resting: Mutex<Option<(u64, Stream<'static>)>>,
+    saved: Mutex<Option<(u64, Stream<'static>)>>,
 }
 
 #[derive(Clone)]
@@ -49,7 +49,7 @@ fn add(
     is_compressed: bool,
     members: &mut Members,
 ) -> io::Result<()> {
-    let archive = Archive { place: file.place.clone(), is_compressed, resting: Mutex::default() };
+    let archive = Archive { place: file.place.clone(), is_compressed, saved: Mutex::default() };
     let archive = Arc::new(archive);
     for entry in entries {
         let entry = entry?;
@@ -79,9 +79,9 @@ impl Member {
         if !archive.is_compressed {
             return Ok(Box::new(Whole(archive.place.open_range(range.clone())?.take(size))));
         }
-        let resting = archive.resting.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let (offset, stream) = match resting.filter(|(offset, _)| *offset <= range.start) {
-            Some(resting) => resting,
+        let saved = archive.saved.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let (offset, stream) = match saved.filter(|(offset, _)| *offset <= range.start) {
+            Some(saved) => saved,
             None => (0, decompressed(archive.place.open()?)?),
         };
         let mut reader = Borrowed { archive: Arc::clone(archive), offset, stream: Some(stream) };
@@ -114,7 +114,7 @@ impl Read for Borrowed {
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        *self.archive.resting.lock().unwrap_or_else(PoisonError::into_inner) =
+        *self.archive.saved.lock().unwrap_or_else(PoisonError::into_inner) =
             self.stream.take().map(|stream| (self.offset, stream));
     }
 }

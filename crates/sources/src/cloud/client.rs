@@ -1,4 +1,4 @@
-//! Sends requests, and tries again after failures that may pass.
+//! Sends requests, and tries again after temporary failures.
 
 use std::io::{self, Read};
 use std::sync::{Arc, OnceLock};
@@ -31,13 +31,13 @@ pub(super) struct Client {
 
 pub(super) enum Failure {
     /// A dropped connection, or a store that is busy.
-    Passing(String),
-    Lasting(io::Error),
+    Temporary(String),
+    Permanent(io::Error),
 }
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::Lasting(error)
+        Self::Permanent(error)
     }
 }
 
@@ -48,11 +48,11 @@ pub(super) fn retrying<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> io
         made += 1;
         match attempt() {
             Ok(value) => return Ok(value),
-            Err(Failure::Lasting(error)) => return Err(error),
-            Err(Failure::Passing(reason)) if made == ATTEMPTS => {
+            Err(Failure::Permanent(error)) => return Err(error),
+            Err(Failure::Temporary(reason)) if made == ATTEMPTS => {
                 return Err(io::Error::other(format!("{reason}; gave up after {made} attempts")));
             }
-            Err(Failure::Passing(_)) => thread::sleep(FIRST_PAUSE * (1 << (made - 1))),
+            Err(Failure::Temporary(_)) => thread::sleep(FIRST_PAUSE * (1 << (made - 1))),
         }
     }
 }
@@ -115,7 +115,7 @@ pub(super) fn unanswered(url: &str, error: ureq::Error) -> Failure {
         ureq::Error::Io(cause) if cause.kind() == io::ErrorKind::InvalidData => {
             io::Error::other(reason).into()
         }
-        _ => Failure::Passing(reason),
+        _ => Failure::Temporary(reason),
     }
 }
 
@@ -128,7 +128,7 @@ impl Client {
         retrying(|| {
             let body = text(self.get(target)?);
             let body =
-                body.map_err(|error| Failure::Passing(format!("the list broke off: {error}")))?;
+                body.map_err(|error| Failure::Temporary(format!("the list broke off: {error}")))?;
             let page = self.service.page(&body);
             Ok(page.ok_or_else(|| {
                 io::Error::other("the endpoint's answer is not a list of objects")
@@ -151,16 +151,16 @@ impl Client {
         let has_moved =
             header(&response, "x-amz-bucket-region").is_some_and(|it| self.service.moves_to(it));
         let answer = format!("{status}{}", explanation(&text(response).unwrap_or_default()));
-        let lasting = |kind, message: String| Err(io::Error::new(kind, message).into());
+        let permanent = |kind, message: String| Err(io::Error::new(kind, message).into());
         match status.as_u16() {
-            _ if has_moved => Err(Failure::Passing(format!("the store answers {answer}"))),
-            408 | 429 | 500.. => Err(Failure::Passing(format!("the store answers {answer}"))),
-            401 | 403 => lasting(
+            _ if has_moved => Err(Failure::Temporary(format!("the store answers {answer}"))),
+            408 | 429 | 500.. => Err(Failure::Temporary(format!("the store answers {answer}"))),
+            401 | 403 => permanent(
                 io::ErrorKind::PermissionDenied,
                 format!("access is refused with {answer}; {}", self.service.login_advice()),
             ),
-            404 => lasting(io::ErrorKind::NotFound, format!("the store answers {answer}")),
-            _ => lasting(io::ErrorKind::Other, format!("the store answers {answer}")),
+            404 => permanent(io::ErrorKind::NotFound, format!("the store answers {answer}")),
+            _ => permanent(io::ErrorKind::Other, format!("the store answers {answer}")),
         }
     }
 }

@@ -115,7 +115,7 @@ fn token_from(path: &Path) -> io::Result<Option<String>> {
         let refusal = format!("Google answers {status} ({})", reason.unwrap_or("no token"));
         match answer["access_token"].as_str() {
             Some(token) => Ok(Some(token.to_owned())),
-            None if status.is_server_error() => Err(Failure::Passing(refusal)),
+            None if status.is_server_error() => Err(Failure::Temporary(refusal)),
             None => Err(io::Error::other(refusal).into()),
         }
     })

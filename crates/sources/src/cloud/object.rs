@@ -100,5 +100,5 @@ impl Read for Download {
 }
 
 fn dropped(error: io::Error) -> Failure {
-    Failure::Passing(format!("the connection dropped ({error})"))
+    Failure::Temporary(format!("the connection dropped ({error})"))
 }

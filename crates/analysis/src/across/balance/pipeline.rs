@@ -70,7 +70,7 @@ impl StageTimes {
     }
 
     /// What brings a stage's work to the mean of all stages'.
-    fn evening(stages: Option<&BTreeMap<u32, ByKind>>, stage: u32) -> [f32; 3] {
+    fn factors_to_mean(stages: Option<&BTreeMap<u32, ByKind>>, stage: u32) -> [f32; 3] {
         let Some((all, own)) = stages.and_then(|all| Some((all, all.get(&stage)?))) else {
             return [1.0; 3];
         };
@@ -80,7 +80,7 @@ impl StageTimes {
     }
 
     /// What brings a heavy stage's work to that of the middle one.
-    fn lightening(&self, stage: u32) -> f32 {
+    fn factor_to_usual(&self, stage: u32) -> f32 {
         let total = |times: &ByKind| times.iter().sum::<f64>();
         let totals = sorted(self.usual.values().map(total));
         let own = self.usual.get(&stage).map(total);
@@ -163,19 +163,19 @@ impl Balance {
         let [levelled, balanced] =
             [among_peers, balanced].map(|levelling| StageTimes::new(graph, shape, self, levelling));
         for (index, stage, rank) in staged(graph, shape) {
-            let (usual, lightening) =
-                (StageTimes::evening(Some(&levelled.usual), stage), levelled.lightening(stage));
+            let (usual, usual_stage) =
+                (StageTimes::factors_to_mean(Some(&levelled.usual), stage), levelled.factor_to_usual(stage));
             let by_step = |times: &StageTimes| -> Vec<[f32; 3]> {
                 rank.steps
                     .iter()
-                    .map(|step| StageTimes::evening(times.steps.get(&step.number), stage))
+                    .map(|step| StageTimes::factors_to_mean(times.steps.get(&step.number), stage))
                     .collect()
             };
             let (levelled_steps, balanced_steps) = (by_step(&levelled), by_step(&balanced));
             for (block, factors) in rank.workload.blocks.iter().zip(&mut self.ranks[index].blocks) {
                 let (step, kind) = (block.step as usize, kind(block));
                 factors.stages = usual[kind];
-                factors.usual_stage = lightening;
+                factors.usual_stage = usual_stage;
                 factors.balanced *= balanced_steps[step][kind];
                 if levelled.steps.contains_key(&rank.steps[step].number) {
                     factors.changing *= levelled_steps[step][kind] / usual[kind];

@@ -245,7 +245,7 @@ impl Sorter<'_> {
 }
 
 /// A few of the group's other ranks, near and far, that are asked whether they made the same calls.
-fn witnesses(job: &Job, id: GroupId, place: usize) -> Vec<usize> {
+fn sampled_members(job: &Job, id: GroupId, place: usize) -> Vec<usize> {
     let places = job.places(id);
     let Some(last) = places.len().checked_sub(1) else { return Vec::new() };
     let own = places.partition_point(|&other| other < place);

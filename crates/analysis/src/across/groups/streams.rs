@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::job::{GroupId, Job};
 use super::known::Source;
-use super::{Unnamed, witnesses};
+use super::{Unnamed, sampled_members};
 use crate::across::calls::{Lane, agree};
 use crate::across::matching::likeness;
 use crate::vocabulary::Library;
@@ -168,7 +168,7 @@ impl<'a> Sorting<'a> {
         let mut wander_of = |id: GroupId| {
             let peers = self.links.offsets[place].iter().map(|&(other, _)| other);
             let peers = peers.filter(|&other| job[id].position(job.ranks[other].number).is_some());
-            let mut others = witnesses(job, id, place).into_iter().chain(peers).peekable();
+            let mut others = sampled_members(job, id, place).into_iter().chain(peers).peekable();
             others.peek()?;
             others.try_fold(Nanos::ZERO, |most, other| {
                 let found =

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 
 use super::job::{GroupId, Job};
 use super::known::Source;
-use super::{Unnamed, witnesses};
+use super::{Unnamed, sampled_members};
 use crate::across::calls::{Lane, RankCall, agree};
 use crate::across::matching::offset_if_same;
 use crate::vocabulary::Library;
@@ -45,14 +45,14 @@ pub(super) fn group_of(
     candidates.dedup_by(|a, b| job[*a].ranks == job[*b].ranks);
 
     let shown = |trusts_hosts: bool| {
-        candidates.iter().find(|&&id| is_witnessed(job, lanes, (place, own), id, trusts_hosts))
+        candidates.iter().find(|&&id| is_confirmed(job, lanes, (place, own), id, trusts_hosts))
     };
     let group = shown(true).or_else(|| shown(false)).or(candidates.first());
     (group.copied(), candidates.len() > 1)
 }
 
 /// Whether the group's ranks made the calls of a rank's lane, all at the same time.
-fn is_witnessed(
+fn is_confirmed(
     job: &Job,
     lanes: &[Vec<Unnamed>],
     own: (usize, &Unnamed),
@@ -71,7 +71,7 @@ fn is_witnessed(
     };
     // Each is compared with all the others, so that every rank of the group comes to the same answer.
     let mut found = vec![own];
-    witnesses(job, id, own.0).into_iter().all(|other| {
+    sampled_members(job, id, own.0).into_iter().all(|other| {
         let mut of_other = lanes[other].iter().map(|lane| (other, lane));
         let same = of_other.find(|&lane| found.iter().all(|&known| are_same(known, lane)));
         found.extend(same);

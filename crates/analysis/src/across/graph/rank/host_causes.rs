@@ -182,6 +182,6 @@ pub(super) fn frame_during(profile: &Profile, time: &HostTime) -> Option<FrameId
     let latest = frames.nth(begun.checked_sub(1)?)?;
     python.stack(latest).find(|&frame| {
         let within = python.end[frame].min(time.own.end) - python.start[frame].max(time.own.start);
-        within + within >= time.own.duration() && !profile.frame_meaning(frame).has(Flag::Plumbing)
+        within + within >= time.own.duration() && !profile.frame_meaning(frame).has(Flag::HiddenInStacks)
     })
 }

@@ -20,8 +20,8 @@ use crate::across::calls::{Lane, agree};
 use crate::across::statistics::sorted;
 use crate::vocabulary::{Library, group_role};
 
-/// How many of a rank's messages have a say in the offset between two clocks.
-const VOTERS: usize = 96;
+/// How many of a rank's messages are used to estimate the offset between two clocks.
+const SAMPLED_MESSAGES: usize = 96;
 /// Among how many of two ranks' first messages one is sought that they share.
 const FIRST_MESSAGES: usize = 6;
 /// How many places to either side of where a message is expected its other end is looked for.
@@ -237,9 +237,9 @@ impl Pool {
     }
 
     /// Some of its messages from all over the recording, and whether each is a send.
-    fn voters(&self) -> impl Iterator<Item = (&End, bool)> {
+    fn samples(&self) -> impl Iterator<Item = (&End, bool)> {
         // An odd step does not keep meeting the same one of two neighbours that take turns.
-        let step = self.len().div_ceil(VOTERS) | 1;
+        let step = self.len().div_ceil(SAMPLED_MESSAGES) | 1;
         let of = move |are_sends| {
             self.ends(are_sends).iter().step_by(step).map(move |end| (end, are_sends))
         };
@@ -287,7 +287,7 @@ impl Pool {
             }
         }
         let scored = offsets.into_iter().map(|offset| {
-            let misfits = self.voters().map(|(end, is_send)| {
+            let misfits = self.samples().map(|(end, is_send)| {
                 let partners = other.partners(end.shifted(Nanos::ZERO - offset), is_send);
                 misfit(partners.map(|(_, apart)| apart).fold(FAR, Nanos::min))
             });
