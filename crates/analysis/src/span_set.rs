@@ -95,7 +95,7 @@ impl FromIterator<Span> for SpanSet {
     }
 }
 
-/// Gathers the spans of an [`SpanSet`]. Nested ones that come in order take no room.
+/// Gathers the spans of a [`SpanSet`]. Nested ones that come in order take no room.
 #[derive(Default)]
 pub(crate) struct SpanSetBuilder(Vec<Span>);
 

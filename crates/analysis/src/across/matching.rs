@@ -32,7 +32,7 @@ pub(super) fn match_lists(mut lists: Vec<(usize, Vec<RankCall>)>) -> Vec<CallPar
     }
     lists.sort_by_key(|(_, calls)| Reverse((lengths[&calls.len()], calls.len())));
 
-    // One part of each parts so far, all on the first rank's clock.
+    // One part of each call so far, all on the first rank's clock.
     let mut known: Vec<RankCall> = Vec::new();
     let mut matched: Vec<CallParts> = Vec::new();
     for (rank, calls) in lists {

@@ -60,7 +60,8 @@ impl Digest {
         digest
     }
 
-    /// Makes a stored digest, which was read from `file`, what [`new`](Self::new) would have given.
+    /// Gives a stored digest the path of its `file`, and shortens its tables as `options` ask. The roofline
+    /// table keeps either the default number of rows or all of them.
     fn adapt(&mut self, file: &Source, options: &Options) {
         let rows = options.detail_rows;
         if let Some(whole) =

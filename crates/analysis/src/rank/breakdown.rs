@@ -11,7 +11,7 @@ use crate::{DeviceRole, HostRole, Profile, Step};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StepReport {
-    /// The `N` of `ProfilerStep#N`.
+    /// As in [`Step::name`].
     pub name: String,
     /// Its length, which extends over the device work that it launched.
     pub duration_us: f64,

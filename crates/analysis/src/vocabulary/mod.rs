@@ -1,4 +1,4 @@
-//! What events mean, which only their names tell. No other module looks at a name to learn that.
+//! What events mean, which only their names tell. Later stages ask this module what a name means.
 //!
 //! `rules.rs` is the table. A name's [`Meaning`] is the facts of all rules that match it.
 

@@ -38,7 +38,7 @@ pub use time::{Nanos, Span};
 use crate::warning::counted;
 use crate::{Warning, WarningKind};
 
-/// The events of one file, which is one profiling window of one process.
+/// The events of one profiling window of one process. Most files hold just one.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Trace {
