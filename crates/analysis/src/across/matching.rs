@@ -97,8 +97,7 @@ pub(super) fn offset_if_same(known: &[RankCall], calls: &[RankCall]) -> Option<N
     }
     let offset = offset_between(pairs());
     let bound = pairs().filter(|(a, b)| a.request.synchronises() && a.is_timed() && b.is_timed());
-    let together: Vec<bool> =
-        bound.map(|(a, b)| overlap(a.span, b.span.shifted(offset))).collect();
+    let together: Vec<bool> = bound.map(|(a, b)| overlap(a.span, b.span.shifted(offset))).collect();
     let apart = together.iter().filter(|&&together| !together).count();
     // A clock that drifts or is set parts a few pairs at the ends. Lists that lost different calls part
     // pairs in the middle, or ones that have better partners.
@@ -161,7 +160,8 @@ fn likeliest_offset(known: &[RankCall], calls: &[RankCall]) -> Nanos {
     const USUAL_OFFSET_US: f64 = 1e5;
 
     let last = calls.len().saturating_sub(1);
-    let mut samples: Vec<usize> = (0..SAMPLED_CALLS).map(|sample| sample * last / (SAMPLED_CALLS - 1)).collect();
+    let mut samples: Vec<usize> =
+        (0..SAMPLED_CALLS).map(|sample| sample * last / (SAMPLED_CALLS - 1)).collect();
     samples.dedup();
     samples.truncate(calls.len());
     let step_start =

@@ -89,8 +89,7 @@ impl Tally<'_> {
         let mut busy_until = Nanos(i64::MIN);
         for id in work {
             let span = trace.device.span(id);
-            let launched =
-                profile.launched_at(id);
+            let launched = profile.launched_at(id);
             held.add(Span { start: launched.max(busy_until), end: span.start });
             busy.add(span);
             let added = Span { start: span.start.max(busy_until), end: span.end };

@@ -229,8 +229,9 @@ fn what_is_kept_lines_up_with_the_ranks() {
         rank(number, 12, 5, 0).save(logs.path().join(format!("{number}.json")));
     }
     let progress = Progress::default();
-    let keep =
-        |_: &Source, profile: Option<crate::Profile>| profile.unwrap().trace.info.distributed.rank.unwrap();
+    let keep = |_: &Source, profile: Option<crate::Profile>| {
+        profile.unwrap().trace.info.distributed.rank.unwrap()
+    };
     let sources = Sources::find(&[logs.path()]).unwrap();
     let (_, kept) = analyze_sources(&sources, &Options::default(), &progress, keep).unwrap();
     assert_eq!(kept, [Vec::from_iter(0..12)]);

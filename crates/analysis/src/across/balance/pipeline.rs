@@ -163,8 +163,10 @@ impl Balance {
         let [levelled, balanced] =
             [among_peers, balanced].map(|levelling| StageTimes::new(graph, shape, self, levelling));
         for (index, stage, rank) in staged(graph, shape) {
-            let (usual, usual_stage) =
-                (StageTimes::factors_to_mean(Some(&levelled.usual), stage), levelled.factor_to_usual(stage));
+            let (usual, usual_stage) = (
+                StageTimes::factors_to_mean(Some(&levelled.usual), stage),
+                levelled.factor_to_usual(stage),
+            );
             let by_step = |times: &StageTimes| -> Vec<[f32; 3]> {
                 rank.steps
                     .iter()

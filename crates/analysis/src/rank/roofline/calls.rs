@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::formulas::Cost;
 use super::{Scope, WorkClass};
-use crate::vocabulary::operators::{self, Formula};
 use crate::vocabulary::PhaseMark;
+use crate::vocabulary::operators::{self, Formula};
 
 /// The outermost call of an operator that has a formula. It owns all the work inside it, which is
 /// therefore counted once.

@@ -36,10 +36,8 @@ pub(super) struct DeviceOrder<'a> {
 impl<'a> DeviceOrder<'a> {
     pub(super) fn new(profile: &'a Profile) -> Self {
         let (trace, device) = (&profile.trace, &profile.trace.device);
-        let launched: Column<DeviceId, Nanos> = device
-            .ids()
-            .map(|id| profile.launched_at(id))
-            .collect();
+        let launched: Column<DeviceId, Nanos> =
+            device.ids().map(|id| profile.launched_at(id)).collect();
         let sorted_by = |times: &Column<DeviceId, Nanos>| {
             let mut ids: Vec<DeviceId> = device.ids().collect();
             ids.sort_by_key(|&id| times[id]);

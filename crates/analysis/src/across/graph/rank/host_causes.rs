@@ -73,8 +73,8 @@ impl<'a> HostCauses<'a> {
             };
             let meaning = self.profile.host_meaning(call);
             // A launch that takes this long loads its kernel. It is no other work of the host's.
-            let is_slow_launch = time.own.duration() >= LONGEST_USUAL_PAUSE
-                && meaning.launches_work();
+            let is_slow_launch =
+                time.own.duration() >= LONGEST_USUAL_PAUSE && meaning.launches_work();
             meaning.cause.or(is_slow_launch.then_some(Cause::LaunchOverhead))
         })
     }
@@ -182,6 +182,7 @@ pub(super) fn frame_during(profile: &Profile, time: &HostTime) -> Option<FrameId
     let latest = frames.nth(begun.checked_sub(1)?)?;
     python.stack(latest).find(|&frame| {
         let within = python.end[frame].min(time.own.end) - python.start[frame].max(time.own.start);
-        within + within >= time.own.duration() && !profile.frame_meaning(frame).has(Flag::HiddenInStacks)
+        within + within >= time.own.duration()
+            && !profile.frame_meaning(frame).has(Flag::HiddenInStacks)
     })
 }

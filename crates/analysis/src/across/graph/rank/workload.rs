@@ -57,10 +57,7 @@ pub(in crate::across) fn turn(profile: &Profile, call: &RankCall) -> Option<Turn
     let (host, device) = (&profile.trace.host, &profile.trace.device);
     Some(match *call.work.first()? {
         Work::Host(id) => (host.start[call.issue.unwrap_or(id)], host.start[id]),
-        Work::Device(id) => (
-            profile.launched_at(id),
-            device.start[id],
-        ),
+        Work::Device(id) => (profile.launched_at(id), device.start[id]),
     })
 }
 
