@@ -103,7 +103,10 @@ impl Report {
                     analyze_sources(&sources, &options, &Progress::default(), origin)
                 })
                 .map_err(|error| {
-                    let redirection = InputKind::Trace.redirect(&[path]);
+                    // A step can be unknown only if there were traces, so no other command would help.
+                    let is_unknown_step = matches!(error, Error::NoSuchStep(_));
+                    let redirection =
+                        InputKind::Trace.redirect(&[path]).filter(|_| !is_unknown_step);
                     redirection.map_or_else(|| exception(error), PyValueError::new_err)
                 })?;
             Ok(Self { report, options, origins })
@@ -183,7 +186,7 @@ impl Report {
     }
 }
 
-fn text(value: &impl Serialize) -> PyResult<String> {
+pub(crate) fn text(value: &impl Serialize) -> PyResult<String> {
     serde_json::to_string(value).map_err(|error| PyRuntimeError::new_err(error.to_string()))
 }
 

@@ -3,13 +3,13 @@
 use std::io;
 use std::path::PathBuf;
 
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use rankwise_analysis::InputKind;
 use rankwise_hang::{Error, Progress, Report, TABLES};
 use serde_json::json;
 
-use crate::analysis::interruptibly;
+use crate::analysis::{interruptibly, text};
 
 pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let tables: Vec<_> = TABLES.iter().map(|table| (table.name, table.about)).collect();
@@ -45,7 +45,7 @@ impl HangReport {
     }
 
     fn json(&self) -> PyResult<String> {
-        serde_json::to_string(&self.0).map_err(|error| PyRuntimeError::new_err(error.to_string()))
+        text(&self.0)
     }
 
     fn table(&self, name: &str) -> Option<String> {
