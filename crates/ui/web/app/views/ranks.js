@@ -25,6 +25,7 @@ const PARTS = [
   "communication_us",
   "other_us",
 ];
+const TABLES = ["overlap", "steps", "lateness", "stragglers"];
 const LATEST_NAMED = 3;
 /** Lateness below this share of a step is drawn pale, however little there is in the run. */
 const FULL_COLOUR_SHARE = 0.2;
@@ -33,7 +34,7 @@ const FULL_COLOUR_SHARE = 0.2;
 export function Ranks({ context }) {
   const { source, catalog, run, version, ranks } = context;
   const tables = useAnswer(
-    () => Promise.all(["overlap", "lateness", "stragglers"].map((name) => source.table(run, name))),
+    () => Promise.all(TABLES.map((name) => source.table(run, name))),
     [version, run],
   );
   const job = useJob(context);
@@ -46,11 +47,11 @@ export function Ranks({ context }) {
     }
     ${when(
       tables,
-      ([overlap, lateness, stragglers]) => html`
+      ([overlap, steps, lateness, stragglers]) => html`
         ${stragglers.rows.length > 0 && html`<${Card} title="Stragglers"><${DataTable} context=${context} name="stragglers" table=${stragglers} /><//>`}
         <${Card} title="Computing and communicating" note="mean of each rank's steps">
           <${Bars}
-            bars=${split(records(overlap), records(lateness))}
+            bars=${split(ofWholeSteps(overlap, steps), records(lateness))}
             parts=${PARTS}
             table="split"
           />
@@ -78,6 +79,20 @@ export function Ranks({ context }) {
     ${catalog.baseline && html`<${TableCard} context=${context} name="baseline" />`}
     <${TableCard} context=${context} name="collectives" />
   `;
+}
+
+/**
+ * The rows that means are taken over. A step that is cut off counts only if its rank has no other.
+ * @param {Table} table
+ * @param {Table} steps
+ */
+function ofWholeSteps(table, steps) {
+  const cutOff = records(steps).filter((row) => row.cut_off);
+  const keys = new Set(cutOff.map(({ rank, step }) => `${rank} ${step}`));
+  return groupBy(records(table), (row) => row.rank).flatMap(([, own]) => {
+    const whole = own.filter(({ rank, step }) => !keys.has(`${rank} ${step}`));
+    return whole.length > 0 ? whole : own;
+  });
 }
 
 /**
