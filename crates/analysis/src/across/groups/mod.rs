@@ -155,12 +155,9 @@ impl Sorter<'_> {
             lanes.into_iter().map(|lanes| lanes.into_iter().partition(is_stream)).unzip();
 
         let mut groups = Vec::new();
-        for (place, lanes) in on_host.iter().enumerate() {
-            for index in 0..lanes.len() {
-                let (id, is_inferred) = workers::group_of(self.job, &on_host, place, index);
-                self.has_inferred |= is_inferred;
-                groups.push((id, Part::Collectives));
-            }
+        for (id, is_inferred) in workers::groups(self.job, &on_host) {
+            self.has_inferred |= is_inferred;
+            groups.push((id, Part::Collectives));
         }
         if on_device.iter().any(|lanes| !lanes.is_empty()) {
             let (claims, is_inferred) = streams::groups(self.job, &on_device, &self.links());

@@ -183,6 +183,24 @@ fn ranks_on_one_host_that_end_closer_together_are_no_group() {
 }
 
 #[test]
+fn gloo_groups_that_run_together_are_not_taken_for_a_larger_one_that_is_unused() {
+    for unused in [vec![1, 2, 3], vec![0, 1, 2], vec![0, 1, 3]] {
+        let run = run_of((0..4).map(|rank| {
+            let mut groups = vec![("undefined", vec![rank % 2, rank % 2 + 2])];
+            groups.extend(unused.contains(&rank).then(|| ("undefined", unused.clone())));
+            // The default group's threads make two calls, and the pair's make four.
+            let threads = [(10, 8), (11, 8), (20, 64), (21, 64), (20, 64), (21, 64)];
+            (0..).zip(threads).fold(in_groups(rank, 4, &groups), |trace, (call, (thread, size))| {
+                (trace.on_thread(thread))
+                    .annotation("gloo:all_reduce", 1_000 * call..1_000 * call + 500)
+                    .args(json!({"Input Dims": [[size]], "Input type": ["float"]}))
+            })
+        }));
+        assert_eq!(groups_with(&run, 4), listed(&[[0, 2], [1, 3]]), "{unused:?}");
+    }
+}
+
+#[test]
 fn gloos_messages_find_their_peers_in_a_subgroup() {
     let run = run_of((0..6).map(|rank| {
         let (stage, copy) = (rank / 2, rank % 2);
