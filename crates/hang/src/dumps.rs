@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::sync::Mutex;
 
+use rankwise_sources::rank_in_name;
+
 use crate::dump::{Dump, Problem, RankLists};
 use crate::job::Job;
 use crate::{Error, Report, assemble};
@@ -85,15 +87,10 @@ impl Dumps {
 
 /// The number after "rank" in a file's name, or else the last one there, or else the same in its folder's.
 fn rank_in(path: &str) -> Option<u32> {
-    let is_digit = |character: char| character.is_ascii_digit();
     path.rsplit(['/', '\\']).take(2).find_map(|name| {
-        let name = name.to_ascii_lowercase();
-        let after_rank = name.rmatch_indices("rank").find_map(|(at, word)| {
-            let rest = name[at + word.len()..].trim_start_matches(['_', '-', '=', '.']);
-            rest.split(|character| !is_digit(character)).next()?.parse().ok()
-        });
-        let mut numbers = name.rsplit(|character| !is_digit(character));
-        after_rank.or_else(|| numbers.find(|digits| !digits.is_empty())?.parse().ok())
+        let mut numbers = name.rsplit(|character: char| !character.is_ascii_digit());
+        let last_number = || numbers.find(|digits| !digits.is_empty())?.parse().ok();
+        rank_in_name(name).map(|rank| rank.number).or_else(last_number)
     })
 }
 
@@ -110,6 +107,7 @@ mod tests {
             "run-20250101-12.pickle",
             "Rank12_step300.pkl",
             "rankwise_3_12",
+            "rank12_local_rank4",
             "job7/rank_12/dump.pkl",
         ] {
             assert_eq!(rank_in(name), Some(12), "{name}");

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use rankwise_sources::{NamedRank, rank_in_name};
+
 /// The number after the last `rank` in a path, as in `rank3.pickle` or `rank_3/snapshot.pickle`,
 /// and the path without that number. A local rank is not the rank.
 pub(crate) fn split_rank(path: &Path) -> Option<(u32, String)> {
@@ -9,14 +11,9 @@ pub(crate) fn split_rank(path: &Path) -> Option<(u32, String)> {
     // Folders further up name the experiment, as in `lora_rank_16/`.
     let near = parts.len().saturating_sub(2);
     let text = parts[near..].join("/").to_ascii_lowercase();
-    text.rmatch_indices("rank").find_map(|(at, word)| {
-        let before = text[..at].trim_end_matches(['-', '_']);
-        let rest = text[at + word.len()..].trim_start_matches(['-', '_', '=']);
-        let after = rest.trim_start_matches(|letter: char| letter.is_ascii_digit());
-        let rank = rest[..rest.len() - after.len()].parse().ok()?;
-        let is_other = ["local", "lora", "node"].iter().any(|kind| before.ends_with(kind));
-        (!is_other).then(|| (rank, format!("{}/{before}*{after}", parts[..near].join("/"))))
-    })
+    let NamedRank { number, place, .. } = rank_in_name(&text).filter(|rank| rank.is_global)?;
+    let (before, after) = (&text[..place.start], &text[place.end..]);
+    Some((number, format!("{}/{before}*{after}", parts[..near].join("/"))))
 }
 
 /// Sorts numbers in a path by their value, so that `2.pickle` comes before `10.pickle`.

@@ -22,10 +22,12 @@ mod entry;
 mod folder;
 mod listing;
 mod place;
+mod rank_in_name;
 
 pub use compression::{decompressed, peek};
 pub use entry::{Entry, reading_order};
 pub use listing::{Listing, Skipped, folder_name, list, name_of, read};
+pub use rank_in_name::{NamedRank, rank_in_name};
 
 /// The bytes of one file.
 pub type Stream<'a> = Box<dyn std::io::Read + Send + 'a>;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use rankwise_sources::rank_in_name;
 use rankwise_trace::{Nanos, Span};
 use serde::{Deserialize, Serialize};
 
@@ -88,11 +89,6 @@ impl Identity {
 /// The rank in a file's name, or in that of a folder such as `rank3` around it.
 pub fn rank_in_path(path: &Path) -> Option<u32> {
     let folder = || path.parent()?.file_name()?.to_str().filter(|name| name.starts_with("rank"));
-    rank_in_name(&path.file_name()?.to_string_lossy()).or_else(|| rank_in_name(folder()?))
-}
-
-/// The number in a name such as `rank3.json` or `trace_rank-3.json`.
-fn rank_in_name(name: &str) -> Option<u32> {
-    let (_, rest) = name.rsplit_once("rank")?;
-    rest.trim_start_matches(['-', '_']).split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    let own = rank_in_name(&path.file_name()?.to_string_lossy());
+    Some(own.or_else(|| rank_in_name(folder()?))?.number)
 }
