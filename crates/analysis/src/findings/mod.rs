@@ -20,7 +20,7 @@ use crate::across::{
 use crate::named::named_enum;
 use crate::rank::roofline::Efficiency;
 use crate::vocabulary::Framework;
-use crate::{Cause, Parallelism, RankReport, WarningCode, units};
+use crate::{Cause, Parallelism, RankReport, StepSource, WarningCode, units};
 
 /// Less than this share of the step is not worth a change to a program.
 const NOTABLE: f64 = 0.05;
@@ -223,8 +223,7 @@ impl Job<'_> {
 
     /// Such as `12.0 ms of each step (10%)`.
     fn of_each_step(&self, us_per_step: f64) -> String {
-        // A trace without steps counts as one, under this name.
-        let is_whole_trace = matches!(&self.ranks[0].steps[..], [only] if only.name == "0");
+        let is_whole_trace = self.ranks[0].steps_from == StepSource::WholeTrace;
         let whole = if is_whole_trace { "the trace" } else { "each step" };
         format!("{} of {whole} ({})", units::time(us_per_step), self.share(us_per_step))
     }

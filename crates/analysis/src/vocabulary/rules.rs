@@ -76,7 +76,7 @@ pub(super) const RULES: &[Rule] = &[
     // Data loading, by PyTorch's loader or under an annotation that says so.
     Rule(HOST, StartsWith(&["enumerate(DataLoader)#", "enumerate(DataPipe)#"]), &[Role(DataLoader), Phase(DataLoading), Loss(Cause::DataLoading)]),
     Rule(HOST, Contains(&["_SingleProcessDataLoaderIter"]), &[Flag(LoaderWithoutWorkers)]),
-    Rule(ANNOTATION, All(&[Mentions(&["data", "batch"]), Mentions(&["load", "next", "fetch", "get_batch"]), Not(&FORWARD), Not(&BACKWARD), Not(&OPTIMIZER)]), &[Role(DataLoader), Phase(DataLoading), Loss(Cause::DataLoading)]),
+    Rule(ANNOTATION, All(&[Mentions(&["data", "batch"]), Mentions(&["load", "next", "fetch", "get_batch"]), Not(&Mentions(&["metadata", "offload", "upload", "checkpoint"])), Not(&FORWARD), Not(&BACKWARD), Not(&OPTIMIZER)]), &[Role(DataLoader), Phase(DataLoading), Loss(Cause::DataLoading)]),
 
     // The other phases. PyTorch's own annotations and those that users write name them alike.
     Rule(HOST, StartsWith(&["autograd::engine::evaluate_function"]), &[Phase(Backward), Flag(BackwardNode)]),
@@ -110,7 +110,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule(HOST, Any(&[EndsWith(&["(dynamo_timed)"]), Is(&["dynamo", "entire_frame_compile", "entire_backward_compile", "backend_compile", "inductor_compile"])]), &[Loss(Cause::Compilation)]),
     Rule(ANNOTATION, Mentions(&["autotun", "recompil", "compilation"]), &[Loss(Cause::Compilation)]),
     Rule(FRAME, All(&[Contains(&["torch/_dynamo/convert_frame.py", "triton/compiler/compiler.py", "triton/runtime/autotuner.py"]), EndsWith(&[": _compile", ": compile", ": _bench"])]), &[Loss(Cause::Compilation)]),
-    Rule(ANNOTATION, All(&[Mentions(&["checkpoint", "ckpt", "save_model", "save_state", "torch.save", "dcp.save"]), Not(&Mentions(&["activation", "gradient", "recompute", "wrapper", "load", "forward", "backward", "checkpointfunction"]))]), &[Loss(Cause::Checkpointing)]),
+    Rule(ANNOTATION, All(&[Mentions(&["checkpoint", "ckpt", "save_model", "save_state", "torch.save", "dcp.save"]), Not(&Mentions(&["activation", "gradient", "recompute", "wrapper", "forward", "backward", "checkpointfunction"])), Not(&HasWord(&["load", "reload", "download", "offload"]))]), &[Loss(Cause::Checkpointing)]),
     Rule(FRAME, EndsWith(&[": save_checkpoint", ": _save_checkpoint", ": save_checkpoint_and_time", ": save_pretrained"]), &[Loss(Cause::Checkpointing)]),
     Rule(FRAME, All(&[Contains(&["torch/serialization.py", "torch/distributed/checkpoint/state_dict_saver.py", "safetensors/torch.py", "accelerate/accelerator.py"]), EndsWith(&[": save", ": async_save", ": save_state_dict", ": save_file", ": save_state"])]), &[Loss(Cause::Checkpointing)]),
     Rule(HOST, StartsWith(&["torch.distributed.ddp.reducer::copy_bucket_to_grad", "torch::distributed::reducer::"]), &[Loss(Cause::RedundantGradientSync)]),

@@ -106,7 +106,7 @@ impl NcclCalls {
             "ncclGroupEnd" => return self.ranges.push(Range { thread, span, call: None }),
             "ncclAllReduce" => "allreduce",
             "ncclAllGather" => "allgather",
-            "ncclReduceScatter" => "reduce_scatter",
+            "ncclReduceScatter" => "_reduce_scatter_base",
             "ncclBroadcast" => "broadcast",
             "ncclReduce" => "reduce",
             "ncclSend" => "send",
