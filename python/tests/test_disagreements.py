@@ -61,6 +61,16 @@ def test_a_call_that_one_rank_refuses_fails_on_all():
                 dist.all_reduce(torch.ones(2), group=group)
 
 
+@on_ranks(2, backends=["rankwise"])
+def test_a_call_whose_group_is_no_group_fails_in_whichever_was_meant():
+    for group in (dist.group.WORLD, dist.new_group()):
+        if dist.get_rank() == 1 and group is dist.group.WORLD:
+            with pytest.raises(REFUSED):
+                dist.all_reduce(torch.ones(2), group=[0, 1])
+        with pytest.raises(DistBackendError, match="rank 1 called a collective after it had"):
+            dist.all_reduce(torch.ones(2), group=group)
+
+
 @on_ranks(3, backends=["rankwise"], across_hosts=[3])
 def test_calls_that_all_ranks_refuse_leave_the_group_usable():
     for refusal in REFUSALS:
