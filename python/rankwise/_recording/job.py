@@ -14,6 +14,7 @@ from .settings import Settings
 # Each launcher's variables for the rank and the number of ranks, and those that name its job.
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE", ()),
+    ("HOROVOD_RANK", "HOROVOD_SIZE", ()),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("PMIX_NAMESPACE",)),
     ("PMI_RANK", "PMI_SIZE", ("SLURM_JOB_ID", "SLURM_STEP_ID")),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_JOB_ID", "SLURM_STEP_ID")),
