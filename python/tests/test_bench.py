@@ -169,6 +169,14 @@ def test_the_execution_traces_of_a_gloo_job_with_groups(tmp_path):
     assert "fit several groups, of which the largest was taken: 2 " in schedule["notes"][-1]
 
 
+def test_an_execution_trace_that_receives_from_any_source_is_refused(tmp_path):
+    job = TRACED_JOB.replace("dist.recv(data, 3, column)", "dist.recv(data, None, column)")
+    run_to_end([sys.executable, "-c", job, tmp_path])
+    ended = subprocess.run([*COMMAND, "replay", tmp_path], capture_output=True, text=True)
+    assert ended.returncode == 1
+    assert "rank 1 receives from any source" in ended.stderr
+
+
 @pytest.mark.parametrize("name", ["gemm", "emb_lookup", "add", "sub", "add_num", "sub_num", "copy"])
 def test_kernels_have_the_sizes_asked_for(name):
     lookup = [3, 2, 9, 5, 3, 7]

@@ -318,7 +318,8 @@ impl Measured {
         let bytes = session.share(&[(self.bytes / batches as f64) as u64])?;
         let figures = |ranks: &[usize], members: usize| {
             let mut row = BenchRow::default();
-            (row.ranks, row.bytes) = (members, bytes[ranks[0]]);
+            row.ranks = members;
+            row.bytes = ranks.iter().map(|&rank| bytes[rank]).max().unwrap_or(0);
             let times = ranks.iter().flat_map(|&rank| by_rank[rank]).copied().map(Some);
             RankTimes(times.collect()).fill(&mut row, bus_factor(members));
             row

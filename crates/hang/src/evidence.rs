@@ -321,7 +321,8 @@ fn imbalance(wait: &Wait) -> Option<String> {
 }
 
 fn advice(kind: Kind, call: Option<&Call>, evidence: &Evidence) -> &'static str {
-    let is_refused = matches!(evidence, Evidence::Unusable(why) if why.starts_with("refused"));
+    let is_refused =
+        matches!(evidence, Evidence::Unusable(why) if why.ends_with("only plain data"));
     match kind {
         Kind::NoDump if is_refused => {
             "Find out what wrote this file, since PyTorch's dumps are plain data. Do not unpickle it."

@@ -111,7 +111,7 @@ pub(super) fn impossible_times(calls: &[MatchedCall]) -> Option<Warning> {
 
 pub(super) fn unknown_peers(messages: usize) -> Warning {
     let message = format!(
-        "The traces do not show the peer of {}, so that waiting cannot be traced to its cause. Record with record_shapes=True, which gives the peers.",
+        "The traces do not show the peer of {}, so that waiting cannot be traced to its cause. Record with record_shapes=True, which gives the peer of every message but a receive from any source.",
         counted(messages, "message")
     );
     Warning::new(WarningCode::UnmatchedCollectives, message)

@@ -58,6 +58,12 @@ impl Bench<'_> {
         };
         write().map_err(|error| Error::Failed(format!("{error:#}").into()))?;
         report(Event::Note(format!("each rank's calls are in {}", folder.display())));
+        if folder.join(format!("rank{ranks}.json")).exists() {
+            report(Event::Note(format!(
+                "rank{ranks}.json and any later files there are from a run on more ranks; \
+                 remove them before you replay the folder"
+            )));
+        }
         Ok(())
     }
 }

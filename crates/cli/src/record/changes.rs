@@ -40,10 +40,16 @@ pub(super) fn print(healthy: &Path, later: &Path) -> anyhow::Result<()> {
     );
     writeln!(page, "{}", style(headline).bold())?;
     if after_us <= before_us {
-        write_text(&mut page, "These steps are no slower, so any slowdown had passed by then.")?;
+        terminal::write_indented(
+            &mut page,
+            "These steps are no slower, so any slowdown had passed by then.",
+        )?;
     } else {
         if diff.step.verdict != Verdict::Slower {
-            write_text(&mut page, "The noise in so few steps could explain that difference.")?;
+            terminal::write_indented(
+                &mut page,
+                "The noise in so few steps could explain that difference.",
+            )?;
         }
         write_growth(&mut page, &before, &after, &diff, [healthy, later])?;
     }
@@ -99,7 +105,7 @@ fn write_growth(
         };
         if let Some(text) = text {
             writeln!(out)?;
-            write_text(out, &text)?;
+            terminal::write_indented(out, &text)?;
         }
     }
     Ok(())
@@ -139,9 +145,4 @@ fn slower_work(diff: &Diff) -> Option<String> {
             named.join(", ")
         )
     })
-}
-
-fn write_text(out: &mut Vec<u8>, text: &str) -> io::Result<()> {
-    let lines = terminal::wrap(text, terminal::prose_width() - 2);
-    lines.iter().try_for_each(|line| writeln!(out, "  {line}"))
 }

@@ -24,6 +24,13 @@ struct Candidate<'a> {
 /// Names the group of every call that has none, and returns how many calls fitted several groups.
 /// `traces` has one for each rank, or one that all follow.
 pub(super) fn place(traces: &mut [(usize, ExecutionTrace)], ranks: usize) -> Result<usize> {
+    let is_from_anyone = |call: &Call| call.name.contains("any_source");
+    if let Some((rank, _)) = traces.iter().find(|(_, it)| it.calls.iter().any(is_from_anyone)) {
+        refuse!(
+            "rank {rank} receives from any source, and its execution trace does not say who \
+             sent; name the source in that recv, and record again"
+        );
+    }
     let groups: Vec<_> = traces.iter().map(|(_, trace)| listed_groups(trace, ranks)).collect();
     if groups.iter().flat_map(BTreeMap::keys).all(|members| members.len() == ranks) {
         return Ok(0);

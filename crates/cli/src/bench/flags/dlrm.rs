@@ -101,7 +101,7 @@ impl DlrmArgs {
             seed: self.numpy_rand_seed.unwrap_or(123),
             batches,
             warmup,
-            barriers: sweep.timing == Timing::AfterBarrier || self.perf_debug,
+            barriers: sweep.timing != Timing::BackToBack || self.perf_debug,
             check: sweep.checks > 0,
             grouping: sweep.grouping.clone(),
             notes,

@@ -29,10 +29,10 @@ pub(super) fn size(text: &str) -> Result<u64, String> {
     }
 }
 
-/// `a,b` or the inclusive `a:b`.
+/// `a,b` or the inclusive `a:b` or `a-b`.
 pub(super) fn ranks(text: &str) -> Result<List<usize>, String> {
     let range = |item: &str| {
-        let (first, last) = item.split_once(':').unwrap_or((item, item));
+        let (first, last) = item.split_once([':', '-']).unwrap_or((item, item));
         let (first, last): (usize, usize) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
         (first <= last && last < MOST_RANKS).then_some(first..=last)
     };

@@ -80,6 +80,8 @@ fn each_group_runs_its_own_dlrm_and_its_calls_can_be_replayed() {
     assert_eq!(schedule["calls"].as_array().unwrap().len(), 2 * 3 * (4 + 3 + 2));
     let even = run_in(&folder, "replay dlrm_np3 --list --rebalance-policy equal --auto-shrink");
     assert!(schedule.to_string().contains("splits") && !even.with(0).out.contains("uneven"));
+    let fewer = run_in(&folder, "bench --np 2 --num-batches 3 --print-comms dlrm_np3").with(0);
+    assert!(fewer.err.contains("rank2.json and any later files"), "{}", fewer.err);
 }
 
 #[test]
