@@ -73,12 +73,15 @@ fn settled(job: &Job, lanes: &[Vec<Unnamed>], ids: &Candidates) -> Vec<Vec<Optio
         for (lane, own_ids) in own.iter().zip(&ids[place]) {
             let (Some(id), Lane::Worker { .. }) = (only(own_ids), lane.lane) else { continue };
             for other in sampled_members(job, id, place) {
-                let may_serve = |&index: &usize| ids[other][index].contains(&id);
-                let serving: Vec<usize> = (0..lanes[other].len()).filter(may_serve).collect();
-                if let [index] = serving[..]
-                    && settled[other][index].is_none()
-                    && are_same(job, (place, lane), (other, &lanes[other][index]), true)
-                {
+                if settled[other].contains(&Some(id)) {
+                    continue;
+                }
+                let mut serving = (0..lanes[other].len()).filter(|&index| {
+                    settled[other][index].is_none()
+                        && ids[other][index].contains(&id)
+                        && are_same(job, (place, lane), (other, &lanes[other][index]), true)
+                });
+                if let (Some(index), None) = (serving.next(), serving.next()) {
                     settled[other][index] = Some(id);
                 }
             }

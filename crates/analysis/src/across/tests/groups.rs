@@ -184,12 +184,13 @@ fn ranks_on_one_host_that_end_closer_together_are_no_group() {
 
 #[test]
 fn gloo_groups_that_run_together_are_not_taken_for_a_larger_one_that_is_unused() {
-    for unused in [vec![1, 2, 3], vec![0, 1, 2], vec![0, 1, 3]] {
+    let cases = [vec![1, 2, 3], vec![0, 1, 2], vec![0, 1, 3]].into_iter();
+    for (unused, whole) in cases.flat_map(|unused| [(unused.clone(), 8), (unused, 64)]) {
         let run = run_of((0..4).map(|rank| {
             let mut groups = vec![("undefined", vec![rank % 2, rank % 2 + 2])];
             groups.extend(unused.contains(&rank).then(|| ("undefined", unused.clone())));
             // The default group's threads make two calls, and the pair's make four.
-            let threads = [(10, 8), (11, 8), (20, 64), (21, 64), (20, 64), (21, 64)];
+            let threads = [(10, whole), (11, whole), (20, 64), (21, 64), (20, 64), (21, 64)];
             (0..).zip(threads).fold(in_groups(rank, 4, &groups), |trace, (call, (thread, size))| {
                 (trace.on_thread(thread))
                     .annotation("gloo:all_reduce", 1_000 * call..1_000 * call + 500)
