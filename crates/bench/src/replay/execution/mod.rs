@@ -104,7 +104,7 @@ impl ExecutionTrace {
         }
         if guessed > 0 {
             schedule.notes.push(format!(
-                "{}, of which the largest was taken: {guessed} on one rank. Gloo's execution \
+                "{}, of which the largest was taken: {guessed} for each rank at most. Gloo's execution \
                  traces do not name a call's group, so give the job's profiler traces with --times.",
                 Self::GUESSED_GROUPS
             ));

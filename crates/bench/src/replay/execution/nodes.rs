@@ -125,8 +125,7 @@ impl File {
                 DESCRIBED if above(node).iter().any(|it| it.name == DESCRIBED) => continue,
                 DESCRIBED => node.described(),
                 _ if described.contains(&node.id) => continue,
-                // Gloo's span of a message stays open until it is awaited, and so holds later calls.
-                _ if above(node).iter().any(|outer| !outer.is_message()) => continue,
+                _ if above(node).iter().any(|outer| node.is_part_of(outer)) => continue,
                 _ => node.operator().map(|call| Call {
                     named_group: around(node).find_map(Written::group_name),
                     ..call
@@ -150,6 +149,15 @@ impl Call {
 }
 
 impl Written {
+    /// Whether this operator is no call of its own. That it lies below `outer` does not show that:
+    /// a call that is made while another is in flight is often recorded there.
+    fn is_part_of(&self, outer: &Self) -> bool {
+        let is_redispatch = (&self.name, self.arguments()) == (&outer.name, outer.arguments());
+        outer.name == DESCRIBED
+            || (is_redispatch && !self.is_message())
+            || self.operator().is_none_or(|call| call.collective().is_none())
+    }
+
     fn is_message(&self) -> bool {
         let name = self.name.strip_prefix(OPERATOR).unwrap_or_default();
         name.starts_with("send") || name.starts_with("recv")

@@ -65,15 +65,17 @@ fn trace(calls: &[(&str, &str, [usize; 3], usize, u64)]) -> String {
 }
 
 #[test]
-fn calls_made_while_a_message_of_gloo_is_in_flight_are_kept() {
+fn calls_made_while_another_of_gloos_is_in_flight_are_kept() {
     let folder = tempfile::tempdir().unwrap();
     for rank in 0..2 {
-        // Each call is recorded as lying within the message before it.
-        let calls = [("send", "dst"), ("recv_", "src"), ("allreduce_", "timeout")];
-        let node = |(id, (name, number)): (u64, (&str, &str))| {
+        // Each call is recorded as lying within the one before it. The last is the one before it
+        // again, as when a dispatch mode hands it on.
+        let reduce = |tensor| ("allreduce_", "timeout", tensor);
+        let calls = [("send", "dst", 1), ("recv_", "src", 1), reduce(1), reduce(2), reduce(2)];
+        let node = |(id, (name, number, tensor)): (u64, (&str, &str, u64))| {
             let schema = format!("c10d::{name}(Tensor[] tensors, int {number}) -> Work");
             json!({"id": id, "name": format!("c10d::{name}"), "ctrl_deps": id - 1, "op_schema": schema,
-                   "inputs": {"values": [[[1, 2, 0, 23, 4, "cpu"]], 1 - rank],
+                   "inputs": {"values": [[[tensor, 2, 0, 23, 4, "cpu"]], 1 - rank],
                               "types": ["GenericList[Tensor(float)]", "Int"]}})
         };
         let nodes: Vec<_> = (1..).zip(calls).map(node).collect();
@@ -81,7 +83,7 @@ fn calls_made_while_a_message_of_gloo_is_in_flight_are_kept() {
         fs::write(folder.path().join(format!("rank{rank}.json")), trace.to_string()).unwrap();
     }
     let schedule = listed(&folder.path().display().to_string());
-    assert_eq!(field(&schedule, "collective"), ["send", "send", "all_reduce"]);
+    assert_eq!(field(&schedule, "collective"), ["send", "send", "all_reduce", "all_reduce"]);
 }
 
 #[test]
