@@ -15,7 +15,7 @@ from unittest import mock
 import pytest
 import torch.distributed as dist
 from rankwise._recording import figures, job, stalls, trace_file
-from rankwise._recording.alarm import Alarm
+from rankwise._recording.alarm import Alarm, Slowdown, next_slow_step
 from rankwise._recording.iterations import Iterations
 from rankwise._recording.pace import Pace
 from rankwise._recording.session import Session, Step
@@ -85,6 +85,25 @@ def test_a_slowdown_raises_one_alarm_soon(noise):
 def test_a_loss_that_single_steps_hide_is_found_later(added_us, latest):
     for seed in SEEDS[:5]:
         assert alarms("steady", seed, latest, added_us, usual_us=1_000_000)[0] > 3000
+
+
+@pytest.mark.parametrize("interval", [9, 16, 25, 32])
+def test_a_large_loss_in_rare_steps_is_found_early(interval):
+    def added_us(step):
+        return 15_000 * interval * (step > 290 and step % interval == 0)
+
+    for seed in SEEDS[:5]:
+        [step] = alarms("steady", seed, 700, added_us)
+        assert 290 < step <= 450
+
+
+def test_a_window_is_aimed_only_at_slow_steps_that_keep_a_rhythm():
+    def due(slow):
+        steps = [(number, 500.0 if number in slow else 60.0) for number in range(100)]
+        return next_slow_step(steps, Slowdown(60.0, 120.0), after=105)
+
+    assert [due(range(first, 100, 16)) for first in (2, 9, 10)] == [114, 105, 106]
+    assert due(range(50, 100)) == due([20, 45, 60, 90]) == due([]) == 105
 
 
 @pytest.mark.parametrize("noise", ["uniform", "lognormal", "two lengths", "drifting"])

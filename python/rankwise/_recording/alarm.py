@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Iterable
 from typing import NamedTuple
 
 # An alarm needs `_MOST` of the `_RECENT` newest values above the limit.
@@ -20,6 +21,8 @@ _MOST_CAUTION_SHARE = 0.5
 # How many steps make one value, and the least share and time by which it must rise. Means of many
 # steps show what single steps cannot: a small loss, a loss in every few steps, and a slow drift.
 _SCALES = ((1, 0.10, 4000.0), (8, 0.08, 2000.0), (64, 0.05, 1000.0))
+# A large loss in rare steps must not wait for the long history that means of 64 steps need.
+_RARE_STEPS, _RARE_RECENT, _RARE_LEAST_SHARE, _RARE_LEAST_US = 32, 4, 0.35, 4000.0
 
 
 class Slowdown(NamedTuple):
@@ -86,15 +89,54 @@ class _Scale:
         self._until_review = max(_RECENT, count // 8)
 
 
+class _RareLoss:
+    """Compares a few means of many steps with the earlier ones, by a wide margin."""
+
+    def __init__(self) -> None:
+        self._block: list[float] = []
+        self._means: deque[float] = deque(maxlen=_MOST_EARLIER)
+
+    def add(self, step_us: float) -> Slowdown | None:
+        self._block.append(step_us)
+        if len(self._block) < _RARE_STEPS:
+            return None
+        self._means.append(sum(self._block) / _RARE_STEPS)
+        self._block.clear()
+        means = list(self._means)
+        earlier, recent = sorted(means[:-_RARE_RECENT]), means[-_RARE_RECENT:]
+        if len(earlier) < _RARE_RECENT:
+            return None
+        usual = median(earlier)
+        margin = max(_RARE_LEAST_US, _RARE_LEAST_SHARE * usual)
+        is_slower = min(recent) > max(usual + margin, earlier[len(earlier) * 9 // 10])
+        return Slowdown(usual, median(recent)) if is_slower else None
+
+
+def _scales() -> list[_Scale | _RareLoss]:
+    return [*(_Scale(*scale) for scale in _SCALES), _RareLoss()]
+
+
+def next_slow_step(steps: Iterable[tuple[int, float]], slowdown: Slowdown, after: int) -> int:
+    """If the slow steps have come at even intervals, the first that is due from `after` on.
+
+    `steps` has the number and time of each recent step. Without such a rhythm, it is `after`.
+    """
+    slow = [number for number, step_us in steps if step_us > slowdown.step_us][-4:]
+    intervals = {later - earlier for earlier, later in zip(slow, slow[1:])}
+    if len(slow) < 4 or len(intervals) > 1:
+        return after
+    return after + (slow[-1] - after) % intervals.pop()
+
+
 class Alarm:
     def __init__(self) -> None:
-        self._scales = [_Scale(*scale) for scale in _SCALES]
+        self._scales = _scales()
 
     def add(self, step_us: float) -> Slowdown | None:
         """After any lasting change, the new step time is the usual one."""
         for scale in self._scales:
             change = scale.add(step_us)
             if change is not None:
-                self._scales = [_Scale(*scale) for scale in _SCALES]
+                self._scales = _scales()
                 return change if change.step_us > change.usual_us else None
         return None

@@ -6,9 +6,10 @@ import json
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 
-from .alarm import Alarm, Slowdown
+from .alarm import Alarm, Slowdown, next_slow_step
 from .figures import Figures
 from .files import append, json_line, read_from, warn
 from .session import Session, Step
@@ -21,6 +22,7 @@ _LOOKS = 20
 # A job whose speed keeps changing gets a few windows at once, and then one in a while.
 _FREE_WINDOWS = 4
 _WINDOW_INTERVAL_S = 600.0
+_REMEMBERED_STEPS = 256
 _LONGEST_CLOSE_S = 10.0
 # NFS may take a minute to show a new file.
 _LONGEST_WITHOUT_RANK_0_S = 180.0
@@ -33,6 +35,7 @@ class Watcher:
         self._figures = Figures(job) if job.settings.watch else None
         self._stalls = Stalls(session, timeout_s, watchdog, self._log)
         self._alarm = Alarm()
+        self._recent_steps: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED_STEPS)
         self._slowdown: Slowdown | None = None
         self._slow_windows = 0
         self._planned_at = -math.inf
@@ -96,6 +99,7 @@ class Watcher:
             # The ranks wait for one another, so rank 0 feels any rank's slowdown.
             if self._job.rank != 0 or step.is_recorded or step.number <= settings.warmup:
                 continue
+            self._recent_steps.append((step.number, step.duration_ns / 1000))
             slowdown = self._alarm.add(step.duration_ns / 1000)
             if slowdown is not None:
                 self._slowdown = slowdown
@@ -118,19 +122,24 @@ class Watcher:
         ):
             self._slow_windows += 1
             self._planned_at = now
-            self._announce("slowdown", **slowdown._asdict())
+            self._announce("slowdown", slowdown)
         elif job.request.exists():
             job.request.unlink()
             self._announce("request")
 
-    def _announce(self, reason: str, **fields: float) -> None:
+    def _announce(self, reason: str, slowdown: Slowdown | None = None) -> None:
         session = self._session
         step_s, longest_s = session.usual_step_s(), self._stalls.limit_s() / _LOOKS
         interval_s = session.pace.interval_s(step_s, longest_s, may_hurry=reason == "slowdown")
         # Every rank must have polled by then, and has one more step to prepare the profiler.
         lead = math.ceil(2.5 * interval_s / step_s) + 2
-        first = session.step + lead
-        plan = Plan(first, first + self._job.settings.steps - 1, reason)
+        first, steps = session.step + lead, self._job.settings.steps
+        if slowdown is not None:
+            # If only every so many steps are slow, the window must hold one of them.
+            due = next_slow_step(self._recent_steps, slowdown, first)
+            first = max(first, due - steps // 2)
+        plan = Plan(first, first + steps - 1, reason)
+        fields = slowdown._asdict() if slowdown else {}
         append(self._job.plans, json_line(plan._asdict()))
         session.plans.append(plan)
         self._log_window(plan)

@@ -7,6 +7,7 @@ use console::style;
 use rankwise_analysis::across::rank_list;
 use rankwise_analysis::diff::{Diff, Verdict};
 use rankwise_analysis::{Cause, Options, Run};
+use rankwise_sources::folder_name;
 
 use super::lines;
 use crate::terminal::units::time;
@@ -15,6 +16,8 @@ use crate::traces;
 
 /// A part of the step is shown if it grew by this share of the step's growth.
 const LEAST_SHARE: f64 = 0.15;
+/// A window that shows less than this share of a slowdown has missed it.
+const LEAST_SHARE_SEEN: f64 = 0.25;
 const MOST_OPERATORS: usize = 3;
 
 /// A loss or, without a cause, the useful work.
@@ -24,7 +27,8 @@ struct Part {
     after_us: f64,
 }
 
-pub(super) fn print(healthy: &Path, later: &Path) -> anyhow::Result<()> {
+/// `slowed_us` is the growth of a step that raised the alarm, if one did.
+pub(super) fn print(healthy: &Path, later: &Path, slowed_us: Option<f64>) -> anyhow::Result<()> {
     let load = |path| traces::load_one(path, None, "rankwise analyze --run", &Options::default());
     let (before, after) = (load(healthy)?, load(later)?);
     let diff = Diff::new(&before, &after);
@@ -34,12 +38,19 @@ pub(super) fn print(healthy: &Path, later: &Path) -> anyhow::Result<()> {
     let headline = format!(
         "A step takes {} in {}, and took {} in {}.",
         time(after_us),
-        after.name,
+        folder_name(later),
         time(before_us),
-        before.name
+        folder_name(healthy)
     );
     writeln!(page, "{}", style(headline).bold())?;
-    if after_us <= before_us {
+    if let Some(slowed_us) = slowed_us.filter(|us| after_us - before_us < LEAST_SHARE_SEEN * us) {
+        let text = format!(
+            "These steps do not show the slowdown of {}, so its cause is unknown. It has passed, \
+             or it comes in only some steps. `rankwise view` shows the time of every step.",
+            time(slowed_us)
+        );
+        terminal::write_indented(&mut page, &text)?;
+    } else if after_us <= before_us {
         terminal::write_indented(
             &mut page,
             "These steps are no slower, so any slowdown had passed by then.",

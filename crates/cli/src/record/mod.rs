@@ -46,6 +46,10 @@ pub(crate) struct Args {
     /// Say what changed from the first of these windows to the second
     #[arg(long, hide = true, num_args = 2, conflicts_with_all = ["command", "follow"])]
     compare: Vec<PathBuf>,
+
+    /// By how many microseconds the steps had slowed when the second window was planned
+    #[arg(long, hide = true, requires = "compare")]
+    slowed_by: Option<f64>,
 }
 
 /// The flags that the ranks get, under the names that `settings.py` has for them.
@@ -102,7 +106,7 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     if let [healthy, slow] = &args.compare[..] {
-        return changes::print(healthy, slow);
+        return changes::print(healthy, slow, args.slowed_by);
     }
     if let Some(news) = &args.follow {
         let follower = Follower::start(&args.out, news, args.settings.warmup);

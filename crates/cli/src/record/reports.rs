@@ -49,8 +49,12 @@ pub(super) fn window(job: &Job, window: &Window, to: To) {
     let is_first = |window: &Window| window.reason == Reason::First;
     let healthy = job.windows.iter().find(|it| is_first(it) && job.traces_of(it) > 0);
     let folder = job.folder_of(window);
+    let compare = match window.usual_us.zip(window.step_us) {
+        Some((usual_us, step_us)) => format!("record --slowed-by={} --compare", step_us - usual_us),
+        None => "record --compare".to_owned(),
+    };
     match healthy.filter(|_| !is_first(window)) {
-        Some(healthy) => run("record --compare", &[&job.folder_of(healthy), &folder], to),
+        Some(healthy) => run(&compare, &[&job.folder_of(healthy), &folder], to),
         None => run("analyze", &[&folder], to),
     }
 }
