@@ -65,6 +65,12 @@ def test_a_quantised_element_is_within_half_a_level(bits, count):
     assert (packing.unpack(data, count) - values).abs().max() <= 0.5 / (2**bits - 1) + 1e-6
 
 
+def test_gloo_averages_integers():
+    flags = "--np 2 --ss 64 -n 1 -d int32 -o avg --collective all_reduce,reduce,reduce_scatter"
+    rows = checked_rows([*COMMAND, "bench", "--backend", "gloo", "--json", *flags.split()])
+    assert [row["op"] for row in rows] == ["avg"] * 3
+
+
 def test_replaying_uneven_gathers_and_scatters(tmp_path):
     names = ["all_gather", "gather", "scatter"]
     call = {"group": 0, "dtype": "int32", "elements": 9, "counts": [2, 7], "root": 1}

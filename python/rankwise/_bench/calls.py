@@ -74,6 +74,12 @@ def _reduction(it: Operands, backend: str, is_flat: bool) -> Prepared:
 
     counts = call.counts or [it.own]
     lengths = [sum(counts)] if is_flat else counts
+    if (call.op, backend) == ("avg", "gloo") and not it.dtype.is_floating_point:
+        scatters = call.operation == "reduce_scatter"
+        total = it.view(call.output, it.own) if scatters else it.view(call.input, it.own)
+        add = bind(dist.ReduceOp.SUM, it.parts(call.input, lengths))
+        has_total = call.operation != "reduce" or it.is_root
+        return composed.divided(add, total, len(it.members)) if has_total else add
     if call.op != "mulsum":
         # Gloo would add the bytes of bools, so that two trues make 2.
         name = "max" if (call.dtype, call.op) == ("bool", "sum") else call.op

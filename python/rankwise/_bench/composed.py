@@ -81,6 +81,16 @@ def multiplied(given: Tensor, factor: int, products: Tensor, then: Prepared) -> 
     return make
 
 
+def divided(add: Prepared, total: Tensor, ranks: int) -> Prepared:
+    """An average of integers, which rounds towards zero."""
+
+    def average() -> None:
+        add(async_op=False)
+        total.div_(ranks, rounding_mode="trunc")
+
+    return blocking(average)
+
+
 def _hypercube(it: Operands) -> Prepared:
     member, size = it.member, len(it.members)
     whole, rounds = it.view(it.call.output, *it.call.counts), []
