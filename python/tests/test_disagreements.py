@@ -124,7 +124,22 @@ def pass_on(tensor, group):
     dist.barrier(group)
 
 
-@on_ranks(2, backends=["rankwise"])
+@on_ranks(2, backends=["rankwise"], across_hosts=[2])
+def test_refused_sends_of_two_ranks_do_not_cancel_out():
+    with pytest.raises(REFUSED):
+        dist.send(ONE, 1 - dist.get_rank(), tag=-1)
+    with pytest.raises(DistBackendError, match="ranks disagree"):
+        pass_on(torch.ones(2), None)
+
+
+@on_ranks(2, backends=["rankwise"], across_hosts=[2])
+def test_a_message_that_is_too_short_or_of_another_type_fails():
+    for expected in (torch.ones(4), torch.ones(2, dtype=torch.int32)):
+        with own_group() as group, pytest.raises(DistBackendError, match="ranks disagree"):
+            pass_on(expected if dist.get_rank() else ONE, group)
+
+
+@on_ranks(2, backends=["rankwise"], across_hosts=[2])
 def test_a_refused_message_is_not_replaced_by_the_next():
     rank = dist.get_rank()
     own = dist.recv if rank else dist.send

@@ -45,13 +45,13 @@ def backend_of(group: object) -> Backend | None:
     return group if isinstance(group, Backend) else None
 
 
-def _count_refusal(group: object, is_message: bool) -> None:
+def _count_refusal(group: object, name: str) -> None:
     # Outside a group, `new_group` returns a number in its place.
     is_group = group is None or isinstance(group, dist.ProcessGroup | int)
     # If the wrong argument is the group itself, the other ranks may be waiting in any.
     for each in [group] if is_group else list(dist.distributed_c10d._world.pg_map):
         if backend := backend_of(each):
-            backend.count_refusal(is_message=is_message)
+            backend.count_refusal(name)
 
 
 watch_refusals(_count_refusal)

@@ -127,9 +127,13 @@ def incoming(tensor: Tensor, note: str, transport: Transport) -> tuple[Tensor, C
     return message, deliver
 
 
-def message_note(tensor: Tensor, refusals: int) -> str:
-    """`refusals` counts the sends and receives that this rank has refused in the group."""
+def message_note(tensor: Tensor, refusals: int, is_remote: bool) -> str:
+    """`refusals` counts the sends, or else the receives, that this rank has refused in the group.
+
+    The engine compares nothing of a message between hosts, so each of those has a note.
+    """
     hidden = _hidden_type(tensor)
-    if not refusals:
+    if not (refusals or is_remote):
         return hidden
-    return f"{hidden or str(tensor.dtype).removeprefix('torch.')} after it had refused {refusals}"
+    note = f"{tensor.numel()} x {hidden or str(tensor.dtype).removeprefix('torch.')}"
+    return f"{note} after it had refused {refusals}" if refusals else note

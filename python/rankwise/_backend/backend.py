@@ -64,7 +64,7 @@ class Backend(_Base):
         self._sequence = 0
         self._calls = Collectives(self._transport, rank, size)
         self._agreement = Agreement(self._transport, global_ranks)
-        self._refused_messages = 0
+        self._refused_messages = {"send": 0, "recv": 0}
         self._messages = Messages(self._transport, size, timeout, name)
         self._queue = Queue(self._transport, name)
         self._spans = Spans(name, size)
@@ -107,10 +107,10 @@ class Backend(_Base):
             queue.run(body)
         return Finished(outputs) if _BLOCKING_CALLS_NEED_WORK else None
 
-    def count_refusal(self, *, is_message: bool = False) -> None:
-        """Keeps this rank's next call from being paired with the one that it has refused."""
-        if is_message:
-            self._refused_messages += 1
+    def count_refusal(self, name: str = "") -> None:
+        """Keeps this rank's next call from being paired with the call `name`, which it refused."""
+        if name.startswith(("send", "recv")):
+            self._refused_messages[name[:4]] += 1
             return
         # It is counted behind the calls that are queued, unless the group has been destroyed.
         with contextlib.suppress(RuntimeError):
@@ -283,7 +283,8 @@ class Backend(_Base):
                 raise ValueError(f"a message is one tensor, not {len(tensors)}")
             if peer is not None and not 0 <= peer < self.size():
                 raise ValueError(f"peer {peer} is not among the group's {self.size()} ranks")
-            note = message_note(tensors[0], self._refused_messages)
+            is_remote = peer in self._transport.remote_peers
+            note = message_note(tensors[0], self._refused_messages[kind], is_remote)
             post = partial(post, tensors[0], note, peer, tag)
             start = partial(self._recorder.post, self._recorded, f"{kind} {route}", tensors, post)
             if not profiler._is_profiler_enabled:
@@ -293,7 +294,7 @@ class Backend(_Base):
             arguments = self._spans.describe(kind, tensors, tensors, details)
             return self._spans.asynchronous(arguments, start)
         except Exception:
-            self.count_refusal(is_message=True)
+            self.count_refusal(kind)
             raise
 
     def getBackendName(self) -> str:

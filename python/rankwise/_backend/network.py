@@ -57,14 +57,14 @@ class Network:
     def __init__(self, store: c10d.Store, rank: int, hosts: list[int], timeout: timedelta) -> None:
         self.requests = _native.NetworkRequests()
         self._store = store
-        self._peers = [peer for peer, host in enumerate(hosts) if host != hosts[rank]]
+        self.peers = [peer for peer, host in enumerate(hosts) if host != hosts[rank]]
         # A backend has a process group's methods, but PyTorch's stubs leave them out.
         self._gloo: dist.ProcessGroup | None = dist.ProcessGroupGloo(  # type: ignore[assignment]
             c10d.PrefixStore("gloo", store), rank, len(hosts), timeout
         )
         # Each ends only when its connection closes, which a half-sent message does not notice.
         self._idle_receives = self._receive_nothing()
-        self._closed_peers = set(self._peers) - set(self._idle_receives)
+        self._closed_peers = set(self.peers) - set(self._idle_receives)
         # What each thread that is inside Gloo waits for.
         self._waits: dict[int, _Posted] = {}
         self._idle_carriers: list[None] = []
@@ -172,7 +172,7 @@ class Network:
     def _receive_nothing(self) -> dict[int, dist.Work]:
         """Starts a receive that no send will match, from each peer that is still connected."""
         works, gloo = {}, self._gloo
-        for peer in self._peers:
+        for peer in self.peers:
             with contextlib.suppress(RuntimeError):
                 if gloo is not None:
                     works[peer] = gloo.recv([_bytes_at(0, 0)], peer, _UNUSED_TAG)

@@ -105,7 +105,7 @@ def _message(name: str) -> Callable[..., dist.Work]:
         try:
             _check_on_cpu(tensors)
         except ValueError:
-            self.backend.count_refusal(is_message=True)
+            self.backend.count_refusal(name)
             raise
         return self._handed_to(
             sys._getframe(1), getattr(self.backend, name)(tensors, *peer_and_tag)

@@ -38,8 +38,8 @@ def _is_ours(frame: FrameType) -> bool:
     return frame.f_globals.get("__package__") == __package__
 
 
-def watch_refusals(refused: Callable[[object, bool], None]) -> None:
-    """Reports each call that PyTorch refuses, with its `group` and whether it is a message.
+def watch_refusals(refused: Callable[[object, str], None]) -> None:
+    """Reports each call that PyTorch refuses, with its `group` and its function's name.
 
     PyTorch logs each exception that leaves a collective, so a call that succeeds costs nothing.
     """
@@ -60,7 +60,7 @@ def _needs_no_report(frame: FrameType) -> bool:
     return _is_ours(frame) or is_logged or frame.f_code.co_name == "_tensor_to_object"
 
 
-def _report(decorator: FrameType, refused: Callable[[object, bool], None]) -> None:
+def _report(decorator: FrameType, refused: Callable[[object, str], None]) -> None:
     names = decorator.f_locals
     if not {"func", "args", "kwargs"} <= names.keys():
         return
@@ -70,4 +70,4 @@ def _report(decorator: FrameType, refused: Callable[[object, bool], None]) -> No
     # Beside NCCL, a call on a GPU's tensor is no concern of the CPU's backend.
     is_on_gpu = any(isinstance(it, Tensor) and it.is_cuda for it in arguments.values())
     if "group" in parameters and not is_on_gpu:
-        refused(arguments.get("group"), function.__name__.startswith(("send", "recv")))
+        refused(arguments.get("group"), function.__name__)

@@ -40,6 +40,7 @@ class Transport:
 
     def __init__(self, engine: _native.Communicator, rank: int, network: Network | None) -> None:
         self.is_on_one_host = network is None
+        self.remote_peers = frozenset(network.peers if network else ())
         self._engine = engine
         self._rank = rank
         self._network = network
