@@ -200,7 +200,7 @@ fn outcome_of_change(report: &Report) -> &'static str {
     if report.changes.is_empty() || report.changes.iter().any(has_finding) {
         return "";
     }
-    "none of them applies after the change"
+    "all from before the change; none is left after it"
 }
 
 /// A grid with text on either side of its figures.

@@ -99,6 +99,6 @@ fn a_comparison_says_whether_the_findings_are_gone() {
         let examples = Path::new(REPOSITORY).join("examples/out-of-memory");
         let out = run_in(examples, &format!("memory {first} {second}")).out;
         assert!(out.contains("ran out of memory"), "{out}");
-        assert_eq!(out.contains("none of them applies after the change"), are_gone, "{out}");
+        assert_eq!(out.contains("none is left after it"), are_gone, "{out}");
     }
 }
