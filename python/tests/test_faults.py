@@ -146,7 +146,8 @@ def test_a_host_that_never_calls_is_named_with_all_its_ranks():
     gloo = dist.new_group(backend="gloo")
     if dist.get_rank() == 0:
         with pytest.raises(DistBackendError, match="500ms waiting for ranks 1, 2 in barrier"):
-            dist.barrier(timeout=SHORT)
+            set_timeout(SHORT)
+            dist.barrier()
     dist.barrier(gloo)
     with pytest.raises(DistBackendError, match="500ms waiting for ranks 1, 2 in barrier"):
         dist.barrier()

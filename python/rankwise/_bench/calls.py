@@ -18,6 +18,8 @@ _COPIES_LISTS = ("nccl", "xccl")
 # Recent versions of PyTorch renamed these two, and warn on every call by the old name.
 _ALL_GATHER = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 _REDUCE_SCATTER = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
+# Before this, Gloo could neither average nor reduce-scatter a list.
+_HAS_OLD_GLOO = torch.__version__ < "2.8"
 
 
 def refusal(call: RankCall, backend: str, device: str) -> str | None:
@@ -70,11 +72,13 @@ def _reduction(it: Operands, backend: str, is_flat: bool) -> Prepared:
         output = it.view(call.output, it.own)
         if is_flat:
             return partial(_REDUCE_SCATTER, output, inputs[0], op, it.group)
+        if backend == "gloo" and _HAS_OLD_GLOO:
+            return composed.reduce_scatter(it, output, inputs, op)
         return partial(dist.reduce_scatter, output, inputs, op, it.group)
 
     counts = call.counts or [it.own]
     lengths = [sum(counts)] if is_flat else counts
-    if (call.op, backend) == ("avg", "gloo") and not it.dtype.is_floating_point:
+    if (call.op, backend) == ("avg", "gloo") and (_HAS_OLD_GLOO or not it.dtype.is_floating_point):
         scatters = call.operation == "reduce_scatter"
         total = it.view(call.output, it.own) if scatters else it.view(call.input, it.own)
         add = bind(dist.ReduceOp.SUM, it.parts(call.input, lengths))

@@ -82,13 +82,25 @@ def multiplied(given: Tensor, factor: int, products: Tensor, then: Prepared) -> 
 
 
 def divided(add: Prepared, total: Tensor, ranks: int) -> Prepared:
-    """An average of integers, which rounds towards zero."""
+    """An average. That of integers rounds towards zero."""
+    rounding = None if total.is_floating_point() else "trunc"
 
     def average() -> None:
         add(async_op=False)
-        total.div_(ranks, rounding_mode="trunc")
+        total.div_(ranks, rounding_mode=rounding)
 
     return blocking(average)
+
+
+def reduce_scatter(it: Operands, output: Tensor, inputs: list[Tensor], op: Any) -> Prepared:
+    """Reduces a copy of all the parts, and keeps this rank's."""
+
+    def call() -> None:
+        whole = torch.cat(inputs)
+        dist.all_reduce(whole, op, it.group)
+        output.copy_(whole.split_with_sizes([len(part) for part in inputs])[it.member])
+
+    return blocking(call)
 
 
 def _hypercube(it: Operands) -> Prepared:

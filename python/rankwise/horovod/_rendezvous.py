@@ -119,14 +119,12 @@ def open_store(one_host: bool, **options: Any) -> TCPStore:
     host = "127.0.0.1" if one_host else socket.gethostname()
     listener = socket.create_server((host if one_host else "", 0))
     port = listener.getsockname()[1]
-    return TCPStore(
-        host,
-        port,
-        is_master=True,
-        wait_for_workers=False,
-        master_listen_fd=listener.detach(),
-        **options,
-    )
+    options |= {"is_master": True, "wait_for_workers": False, "master_listen_fd": listener.detach()}
+    try:
+        return TCPStore(host, port, **options)
+    except NotImplementedError:
+        # In PyTorch 2.6, only the older kind of server takes a socket that is open already.
+        return TCPStore(host, port, use_libuv=False, **options)
 
 
 def _broadcast(text: str, ranks: int) -> str:
