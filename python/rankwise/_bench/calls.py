@@ -18,7 +18,7 @@ _COPIES_LISTS = ("nccl", "xccl")
 # Recent versions of PyTorch renamed these two, and warn on every call by the old name.
 _ALL_GATHER = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 _REDUCE_SCATTER = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
-# Before this, Gloo could neither average nor reduce-scatter a list.
+# Before this, Gloo could not average, and took no list for a reduce-scatter or an all-to-all.
 _HAS_OLD_GLOO = torch.__version__ < "2.8"
 
 
@@ -121,7 +121,9 @@ def _movement(it: Operands, backend: str, is_flat: bool) -> Prepared:
             return bind(dist.scatter, view(sink, own), inputs, root)
         # Gloo's list form takes only equal parts, and XLA has none.
         case "all_to_all" if (
-            call.tensor_list and (call.even or backend != "gloo") and backend != "xla"
+            call.tensor_list
+            and (backend != "gloo" or (call.even and not _HAS_OLD_GLOO))
+            and backend != "xla"
         ):
             outputs = parts(sink, call.received_counts)
             return bind(dist.all_to_all, outputs, parts(source, counts))
