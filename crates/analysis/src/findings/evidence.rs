@@ -261,7 +261,20 @@ fn whereabouts(loss: &Loss) -> String {
         evidence.name.as_ref().filter(|(_, share)| *share >= MOST).map(|(name, _)| name);
     let code = evidence.frame.as_ref().or(annotation).map(|name| format!("in {}", shortened(name)));
     let code = code.filter(|_| at_line(loss).is_empty());
-    evidence.moment.map(moment).into_iter().chain(code).map(|part| format!(", {part}")).collect()
+    // Without an annotation, any code between the model's operators counts as the forward pass.
+    let is_assumed = |moment: &Moment| {
+        matches!(moment, Moment::In(Phase::Forward))
+            && annotation.is_none()
+            && !at_line(loss).is_empty()
+    };
+    evidence
+        .moment
+        .filter(|it| !is_assumed(it))
+        .map(moment)
+        .into_iter()
+        .chain(code)
+        .map(|part| format!(", {part}"))
+        .collect()
 }
 
 fn moment(moment: Moment) -> String {

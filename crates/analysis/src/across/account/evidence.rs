@@ -217,8 +217,6 @@ fn moment(graph: &Graph, rank: &RankNodes, id: NodeId) -> Option<Moment> {
     };
     let (next, previous) = (later.into_iter().find_map(phase), earlier.into_iter().find_map(phase));
     match (phase(id), previous, next) {
-        // Without a backward pass to end it, the forward pass is taken to last until the step's end.
-        (Some(Phase::Forward), Some(previous), None) => Some(Moment::After(previous)),
         (Some(own), _, _) => Some(Moment::In(own)),
         // Clearing the gradients may come first in a step, and is no landmark.
         (None, None, Some(Phase::Optimizer)) => Some(Moment::Before(Phase::Forward)),
