@@ -19,6 +19,7 @@ _COPIES_LISTS = ("nccl", "xccl")
 _ALL_GATHER = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 _REDUCE_SCATTER = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
 # Before this, Gloo could not average, and took no list for a reduce-scatter or an all-to-all.
+# Its flat reduce-scatter made a sum, whatever the operator.
 _HAS_OLD_GLOO = torch.__version__ < "2.8"
 
 
@@ -70,10 +71,10 @@ def _reduction(it: Operands, backend: str, is_flat: bool) -> Prepared:
         if call.operation == "reduce":
             return partial(dist.reduce, inputs[0], it.members[call.root], op, it.group)
         output = it.view(call.output, it.own)
+        if backend == "gloo" and _HAS_OLD_GLOO and not (is_flat and op == dist.ReduceOp.SUM):
+            return composed.reduce_scatter(it, output, inputs, op)
         if is_flat:
             return partial(_REDUCE_SCATTER, output, inputs[0], op, it.group)
-        if backend == "gloo" and _HAS_OLD_GLOO:
-            return composed.reduce_scatter(it, output, inputs, op)
         return partial(dist.reduce_scatter, output, inputs, op, it.group)
 
     counts = call.counts or [it.own]

@@ -98,7 +98,7 @@ def reduce_scatter(it: Operands, output: Tensor, inputs: list[Tensor], op: Any) 
     def call() -> None:
         whole = torch.cat(inputs)
         dist.all_reduce(whole, op, it.group)
-        output.copy_(whole.split_with_sizes([len(part) for part in inputs])[it.member])
+        output.copy_(whole.split_with_sizes(it.call.counts)[it.member])
 
     return blocking(call)
 

@@ -20,6 +20,7 @@ _DISCOVERY_PERIOD_S = 1.0
 _RESTARTS = 20
 # A host that is silent for 6 s counts as lost. Once there are enough, others get 2 s more to come.
 _ELASTIC_RENDEZVOUS = "is_host=0,keep_alive_interval=1,keep_alive_max_attempt=6,last_call_timeout=2"
+_ELASTIC_TORCHRUN = "rankwise.horovod._elastic_torchrun"
 
 
 @dataclasses.dataclass
@@ -162,7 +163,9 @@ class Launch:
             for host, count in fill(unused, room).items():
                 own = [f"--local-addr={host.rpartition('@')[2]}"]
                 ranks[host] = count
-                processes[host] = self._start(host, self._torchrun(count, [*options, *own]))
+                processes[host] = self._start(
+                    host, self._torchrun(count, [*options, *own], _ELASTIC_TORCHRUN)
+                )
             last_ran = time.monotonic() if processes else last_ran
             if time.monotonic() - last_ran > self._timeout_s():
                 raise TimeoutError(f"no host has been on offer for {self._timeout_s()} s")
@@ -182,9 +185,11 @@ class Launch:
         printed = subprocess.check_output(self.host_discovery_script, shell=True, text=True)
         return parse_hosts(printed.splitlines(), self.slots)
 
-    def _torchrun(self, ranks: int, options: Sequence[str]) -> list[str]:
+    def _torchrun(
+        self, ranks: int, options: Sequence[str], module: str = "torch.distributed.run"
+    ) -> list[str]:
         logs = [f"--log-dir={self.output_filename}", "--tee=3"] if self.output_filename else []
-        torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+        torchrun = [sys.executable, "-m", module, f"--nproc-per-node={ranks}"]
         return [*torchrun, *options, *logs, "--no-python", "--", *self.command]
 
     def _start(self, host: str, command: Sequence[str]) -> Process:
