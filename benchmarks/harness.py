@@ -26,7 +26,9 @@ Result = TypeVar("Result")
 @functools.cache
 def rankwise() -> Path:
     """Builds the release binary and returns its path."""
-    subprocess.run(["cargo", "build", "--release", "-q", "-p", "rankwise"], cwd=ROOT, check=True)
+    # With the Python module's features, it shares its compiled crates with the wheel.
+    command = "cargo build --release -q --package rankwise --package rankwise-python --bin rankwise"
+    subprocess.run(command.split(), cwd=ROOT, check=True)
     return ROOT / "target/release/rankwise"
 
 
