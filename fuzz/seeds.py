@@ -67,7 +67,8 @@ def shortened_export(path: Path) -> bytes:
             else:
                 database.execute(f"DROP TABLE {table}")
         database.executescript("PRAGMA journal_mode = DELETE; PRAGMA page_size = 512; VACUUM")
-        return database.serialize()
+        database.close()
+        return Path(folder, "export").read_bytes()
 
 
 def digests() -> Iterator[bytes]:
