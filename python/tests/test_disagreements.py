@@ -63,11 +63,12 @@ def test_a_call_that_one_rank_refuses_fails_on_all():
 
 @needs(HAS_PYTHON_BACKENDS, "a log of calls whose group is no group")
 @on_ranks(2, backends=["rankwise"])
-def test_a_call_whose_group_is_no_group_fails_in_whichever_was_meant():
+@pytest.mark.parametrize("keyword", ["group", "grp"])
+def test_a_call_whose_group_is_no_group_fails_in_whichever_was_meant(keyword):
     for group in (dist.group.WORLD, dist.new_group()):
         if dist.get_rank() == 1 and group is dist.group.WORLD:
             with pytest.raises(REFUSED):
-                dist.all_reduce(torch.ones(2), group=[0, 1])
+                dist.all_reduce(torch.ones(2), **{keyword: [0, 1]})
         with pytest.raises(DistBackendError, match="rank 1 called a collective after it had"):
             dist.all_reduce(torch.ones(2), group=group)
 

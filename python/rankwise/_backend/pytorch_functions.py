@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.distributed import c10d_logger
 
 _FUNCTIONS = vars(dist.distributed_c10d)
+_UNKNOWN_GROUP = object()
 
 
 def type_as_passed(tensor: Tensor) -> torch.dtype:
@@ -70,4 +71,6 @@ def _report(decorator: FrameType, refused: Callable[[object, str], None]) -> Non
     # Beside NCCL, a call on a GPU's tensor is no concern of the CPU's backend.
     is_on_gpu = any(isinstance(it, Tensor) and it.is_cuda for it in arguments.values())
     if "group" in parameters and not is_on_gpu:
-        refused(arguments.get("group"), function.__name__)
+        # A keyword that the function does not know may be a misspelt `group`.
+        default = _UNKNOWN_GROUP if arguments.keys() - parameters.keys() else None
+        refused(arguments.get("group", default), function.__name__)
