@@ -10,7 +10,7 @@ import rankwise.torch
 import torch
 import torch.distributed as dist
 from jobs import on_ranks
-from pytorch_versions import HAS_PYTHON_BACKENDS, needs
+from pytorch_versions import HAS_PYTHON_BACKENDS
 from torch.distributed import DistBackendError, ReduceOp
 
 REFUSED = (ValueError, TypeError, AttributeError, NotImplementedError)
@@ -61,7 +61,6 @@ def test_a_call_that_one_rank_refuses_fails_on_all():
                 dist.all_reduce(torch.ones(2), group=group)
 
 
-@needs(HAS_PYTHON_BACKENDS, "a log of calls whose group is no group")
 @on_ranks(2, backends=["rankwise"])
 @pytest.mark.parametrize("keyword", ["group", "grp"])
 def test_a_call_whose_group_is_no_group_fails_in_whichever_was_meant(keyword):

@@ -5,7 +5,6 @@ this module reads those functions' frames. If they change, a check is lost, but 
 """
 
 import inspect
-import logging
 import sys
 import traceback
 from collections.abc import Callable
@@ -42,17 +41,21 @@ def _is_ours(frame: FrameType) -> bool:
 def watch_refusals(refused: Callable[[object, str], None]) -> None:
     """Reports each call that PyTorch refuses, with its `group` and its function's name.
 
-    PyTorch logs each exception that leaves a collective, so a call that succeeds costs nothing.
+    PyTorch describes each exception that leaves a collective, for its log, so a call that succeeds
+    costs nothing. The log itself would come too late: describing a wrong `group` raises again.
     """
+    describe = getattr(c10d_logger, "_get_msg_dict", None)
+    if describe is None:
+        return
 
-    def look(_record: logging.LogRecord) -> bool:
+    def report_and_describe(*arguments: object, **keywords: object) -> object:
         # The first frame is that of the decorator that logs.
         frames = [frame for frame, _ in traceback.walk_tb(sys.exc_info()[2])]
         if frames and not any(map(_needs_no_report, frames[1:])):
             _report(frames[0], refused)
-        return True
+        return describe(*arguments, **keywords)
 
-    c10d_logger._c10d_logger.addFilter(look)
+    vars(c10d_logger)["_get_msg_dict"] = report_and_describe
 
 
 def _needs_no_report(frame: FrameType) -> bool:
