@@ -16,6 +16,11 @@ def needs(is_present, feature):
     return pytest.mark.skipif(not is_present, reason=f"PyTorch {torch.__version__} lacks {feature}")
 
 
+HAS_FSDP2 = hasattr(torch.cpu.Stream, "record_event")
+FSDP2 = needs(HAS_FSDP2, "FSDP2 for CPU tensors")
+GLOO_DUMPS = hasattr(torch._C._distributed_c10d, "_dump_fr_trace")
+NEEDS_GLOO_DUMPS = needs(GLOO_DUMPS, "a Flight Recorder for Gloo")
+
 _LARGE = torch.tensor([40_000.0]).half()
 NEEDS_WIDE_FLOAT16_STEPS = needs(
     _LARGE.add(_LARGE, alpha=-2).isfinite().item(), "float16 steps that do not overflow half way"

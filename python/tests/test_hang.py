@@ -13,7 +13,7 @@ import rankwise
 import torch
 import torch.distributed as dist
 from jobs import on_ranks, run_to_end
-from pytorch_versions import needs
+from pytorch_versions import GLOO_DUMPS, NEEDS_GLOO_DUMPS
 
 SCRIPT = Path(__file__).with_name("hung_jobs.py")
 BOTH = ("gloo", "rankwise")
@@ -31,8 +31,6 @@ CASES = {
     "cycle": (BOTH, [0, 1, 2], "cycle", "cycle"),
 }
 JOBS = [f"{backend}:{case}" for case, (backends, *_) in CASES.items() for backend in backends]
-GLOO_DUMPS = hasattr(torch._C._distributed_c10d, "_dump_fr_trace")
-NEEDS_GLOO_DUMPS = needs(GLOO_DUMPS, "a Flight Recorder for Gloo")
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ import sys
 import pytest
 import rankwise
 from jobs import ENVIRONMENT, MAX_WAIT_S, ROOT, require, torchrun
+from pytorch_versions import NEEDS_GLOO_DUMPS
 from recorded import ddp
 from recordings import SCRIPTS, event_names, finding, line_of, logged, run_forked, steps_in, words
 from waiting import until
@@ -129,6 +130,7 @@ def test_lightning_with_two_optimizers(record, tmp_path):
     assert found["ranks"] == [1] and f"`on_train_batch_end`, {line_of(script)}" in found["evidence"]
 
 
+@NEEDS_GLOO_DUMPS
 def test_a_watched_job_slows_down_is_asked_for_a_window_and_hangs(record, tmp_path):
     script, out, log = SCRIPTS / "spawning.py", tmp_path / "out", tmp_path / "log"
     command = [*record, "--watch", "--hang-after", "3", sys.executable, script, tmp_path]

@@ -14,6 +14,7 @@ import pytest
 import rankwise
 import torch
 import torch.distributed as dist
+from pytorch_versions import FSDP2, NEEDS_GLOO_DUMPS, needs
 from recordings import event_names, finding, forked, line_of, logged, run_forked, steps_in, words
 from torch import nn
 from waiting import until
@@ -132,8 +133,12 @@ def evaluation_on_one_rank_before_training():
 @pytest.mark.parametrize(
     ("train", "once_a_step"),
     [
-        (fsdp, "Optimizer.step#AdamW.step"),
-        (pipeline, "Optimizer.step#SGD.step"),
+        pytest.param(fsdp, "Optimizer.step#AdamW.step", marks=FSDP2),
+        pytest.param(
+            pipeline,
+            "Optimizer.step#SGD.step",
+            marks=needs(torch.__version__ >= "2.7", "a 1F1B schedule that ends on Gloo"),
+        ),
         (wrapping_optimizer, "Optimizer.step#SGD.step"),
         (optimizers_in_backward, "aten::linear"),
         (updates_by_hand, "aten::linear"),
@@ -439,6 +444,7 @@ def test_a_rank_that_polls_is_named_and_cleared_when_it_goes_on(tmp_path):
     assert logged(tmp_path / "traces", "resumed")[-1]["pause_us"] >= 1e6
 
 
+@NEEDS_GLOO_DUMPS
 def test_a_rank_that_holds_the_gil_is_named_with_its_line(tmp_path):
     with forked(hangs, tmp_path, "holding the GIL"):
         until(lambda: "in stop, holding the GIL" in (tmp_path / "log").read_text())

@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from jobs import on_ranks
 from pytorch_versions import (
+    FSDP2,
+    HAS_FSDP2,
     HAS_PYTHON_BACKENDS,
     all_gather_single,
     needs,
@@ -16,8 +18,6 @@ from rankwise._backend import ProcessGroup
 from torch import nn
 
 ON_RANKWISE = on_ranks(2, 3, backends=["rankwise"], across_hosts=[3])
-HAS_FSDP2 = hasattr(torch.cpu.Stream, "record_event")
-FSDP2 = needs(HAS_FSDP2, "FSDP2 for CPU tensors")
 
 
 def network():
