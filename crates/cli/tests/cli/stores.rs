@@ -58,6 +58,10 @@ impl Store {
     }
 
     fn run(&self, arguments: &str) -> Ended {
+        self.run_with(arguments, &[])
+    }
+
+    fn run_with(&self, arguments: &str, more: &[(&str, &str)]) -> Ended {
         let azure = format!("AccountName=me;AccountKey=a2V5;BlobEndpoint={}", self.endpoint);
         let environment = [
             ("AWS_ENDPOINT_URL", &*self.endpoint),
@@ -68,7 +72,7 @@ impl Store {
             ("AZURE_STORAGE_CONNECTION_STRING", &azure),
         ];
         let mut command = command(&format!("rankwise {arguments}"));
-        command.env_clear().envs(environment).output().unwrap().into()
+        command.env_clear().envs(environment).envs(more.iter().copied()).output().unwrap().into()
     }
 }
 
@@ -220,4 +224,39 @@ fn a_store_that_never_answers_is_given_up() {
     thread::spawn(move || listener.incoming().for_each(drop));
     let ended = Store { endpoint, requests: Arc::default() }.run("analyze s3://bucket/job");
     assert!(ended.status == 1 && ended.err.contains("gave up after 6 attempts"), "{}", ended.err);
+}
+
+#[test]
+fn amazons_certificates_are_for_s3_alone() {
+    let store = Store::start(&workplace(), Fault::None);
+    for scheme in SCHEMES {
+        let arguments = format!("analyze {scheme}://bucket/job");
+        let ended = store.run_with(&arguments, &[("AWS_CA_BUNDLE", "/nowhere.pem")]);
+        let expected = (i32::from(scheme == "s3"), scheme == "s3");
+        assert_eq!((ended.status, ended.err.contains("/nowhere.pem")), expected, "{}", ended.err);
+    }
+}
+
+#[test]
+fn a_profile_gives_the_endpoint_the_region_and_the_keys() {
+    let folder = workplace();
+    let store = Store::start(&folder, Fault::None);
+    let [config, keys] = ["config", "keys"].map(|it| format!("{}/{it}", folder.path().display()));
+    let ours = format!("[profile ours]\r\nregion = here-1\r\nendpoint_url={}\r\n", store.endpoint);
+    fs::write(&config, format!("[default]\r\nregion = other-1\r\n{ours}")).unwrap();
+    fs::write(&keys, "\u{feff}[ours]\naws_access_key_id = me\naws_secret_access_key = a=").unwrap();
+    let environment = [
+        ("AWS_ENDPOINT_URL", ""),
+        ("AWS_ACCESS_KEY_ID", ""),
+        ("AWS_PROFILE", "ours"),
+        ("AWS_CONFIG_FILE", &config),
+        ("AWS_SHARED_CREDENTIALS_FILE", &keys),
+        // If the profile were ignored, the request would still go nowhere else.
+        ("HTTPS_PROXY", &store.endpoint),
+        ("NO_PROXY", "127.0.0.1"),
+    ];
+    let ended = store.run_with("analyze s3://bucket/job", &environment);
+    assert_eq!(ended.status, 0, "{}", ended.err);
+    let request = &store.requests.lock().unwrap()[0];
+    assert!(request.contains("Credential=me/") && request.contains("/here-1/s3/"), "{request}");
 }

@@ -57,16 +57,32 @@ pub(super) fn retrying<T>(mut attempt: impl FnMut() -> Result<T, Failure>) -> io
     }
 }
 
-/// The process's one pool of connections.
-pub(super) fn agent() -> io::Result<Agent> {
-    static AGENT: OnceLock<Agent> = OnceLock::new();
-    if let Some(agent) = AGENT.get() {
-        return Ok(agent.clone());
+/// Connections that the whole process shares, and that trust the same certificates.
+pub(super) struct Pool {
+    /// The variables that may name a file of certificates.
+    bundles: &'static [&'static str],
+    agent: OnceLock<Agent>,
+}
+
+pub(super) static COMMON_POOL: Pool = Pool { bundles: &["SSL_CERT_FILE"], agent: OnceLock::new() };
+pub(super) static AWS_POOL: Pool =
+    Pool { bundles: &["AWS_CA_BUNDLE", "SSL_CERT_FILE"], agent: OnceLock::new() };
+
+impl Pool {
+    pub(super) fn agent(&self) -> io::Result<Agent> {
+        if let Some(agent) = self.agent.get() {
+            return Ok(agent.clone());
+        }
+        let agent = trusting(root_certificates(self.bundles)?);
+        Ok(self.agent.get_or_init(|| agent).clone())
     }
+}
+
+fn trusting(roots: RootCerts) -> Agent {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster")]
     let tls = TlsConfig::builder()
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .root_certs(root_certificates()?);
+        .root_certs(roots);
     let config = Agent::config_builder()
         .tls_config(tls.build())
         .user_agent(concat!("rankwise/", env!("CARGO_PKG_VERSION")))
@@ -76,11 +92,11 @@ pub(super) fn agent() -> io::Result<Agent> {
         .max_idle_connections_per_host(8)
         .timeout_connect(Some(LONGEST_CONNECTING))
         .timeout_per_read(Some(LONGEST_SILENCE));
-    Ok(AGENT.get_or_init(|| config.build().into()).clone())
+    config.build().into()
 }
 
-fn root_certificates() -> io::Result<RootCerts> {
-    let Some(path) = variable(&["AWS_CA_BUNDLE", "SSL_CERT_FILE"]) else {
+fn root_certificates(bundles: &[&str]) -> io::Result<RootCerts> {
+    let Some(path) = variable(bundles) else {
         return Ok(RootCerts::WebPki);
     };
     let bundle = fs::read(&path).map_err(|error| {
@@ -121,7 +137,7 @@ pub(super) fn unanswered(url: &str, error: ureq::Error) -> Failure {
 
 impl Client {
     pub(super) fn new(service: Box<dyn Service>) -> io::Result<Self> {
-        Ok(Self { agent: agent()?, service })
+        Ok(Self { agent: service.pool().agent()?, service })
     }
 
     pub(super) fn page(&self, target: Target<'_>) -> io::Result<Page> {

@@ -9,7 +9,7 @@ use ring::rand::SystemRandom;
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use serde_json::{Value, json};
 
-use super::client::{Failure, Request, agent, retrying, text, unanswered};
+use super::client::{COMMON_POOL, Failure, Request, retrying, text, unanswered};
 use super::login::{Renewed, from_command};
 use super::{Page, RESERVED, Service, Target, encoded, endpoint, query, variable};
 
@@ -107,8 +107,8 @@ fn token_from(path: &Path) -> io::Result<Option<String>> {
         _ => return Ok(from_command("gcloud auth application-default print-access-token")),
     };
     retrying(|| {
-        let response =
-            agent()?.post(url).send_form(form.clone()).map_err(|error| unanswered(url, error))?;
+        let request = COMMON_POOL.agent()?.post(url);
+        let response = request.send_form(form.clone()).map_err(|error| unanswered(url, error))?;
         let status = response.status();
         let answer: Value = serde_json::from_str(&text(response)?).unwrap_or_default();
         let reason = answer["error_description"].as_str().or(answer["error"].as_str());

@@ -3,6 +3,7 @@
 //! Reading needs only two requests, to list and to get. So they are written here over a small
 //! blocking client, since the clouds' own libraries would more than double the time of a build.
 
+mod aws_profile;
 mod azure;
 mod client;
 mod gcs;
@@ -19,7 +20,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use crate::listing::{is_hidden, of_file};
 use crate::place::Place;
 use crate::{Entry, Listing};
-use client::{Client, Request};
+use client::{COMMON_POOL, Client, Pool, Request};
 pub(crate) use object::Object;
 
 /// What may not stand in a query's value.
@@ -35,6 +36,10 @@ trait Service: Send + Sync {
 
     /// Where the login comes from, for the message when it is refused.
     fn login_advice(&self) -> &'static str;
+
+    fn pool(&self) -> &'static Pool {
+        &COMMON_POOL
+    }
 
     /// Takes note of the region that a refusal names, and says whether to ask again.
     fn moves_to(&self, _region: &str) -> bool {

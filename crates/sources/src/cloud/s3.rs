@@ -1,12 +1,13 @@
 //! Amazon S3, and the stores that speak its protocol.
 
+use std::io;
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
-use std::{env, fs, io};
 
 use ring::digest::{SHA256, digest};
 
-use super::client::{Request, host_and_path};
+use super::aws_profile::Profile;
+use super::client::{AWS_POOL, Pool, Request, host_and_path};
 use super::login::{Renewed, from_command, hmac_sha256};
 use super::{
     Page, RESERVED_IN_PATHS, Service, Target, encoded, endpoint, is_name, query, variable, xml_page,
@@ -28,8 +29,12 @@ struct Keys {
 }
 
 pub(super) fn connect(bucket: &str) -> io::Result<Box<dyn Service>> {
-    let given = variable(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "S3_ENDPOINT"]);
-    let region = variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]).unwrap_or("us-east-1".to_owned());
+    let profile = Profile::config();
+    let setting = |variables, name| variable(variables).or_else(|| profile.get(name));
+    let given =
+        setting(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "S3_ENDPOINT"], "endpoint_url");
+    let region = setting(&["AWS_REGION", "AWS_DEFAULT_REGION"], "region");
+    let region = region.unwrap_or("us-east-1".to_owned());
     let endpoint = given.map(|given| endpoint(&given, "https"));
     Ok(Box::new(S3 { bucket: bucket.to_owned(), endpoint, region: Mutex::new(region) }))
 }
@@ -81,6 +86,10 @@ impl Service for S3 {
         "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
     }
 
+    fn pool(&self) -> &'static Pool {
+        &AWS_POOL
+    }
+
     fn moves_to(&self, region: &str) -> bool {
         let mut known = self.region.lock().unwrap_or_else(PoisonError::into_inner);
         is_name(region) && std::mem::replace(&mut *known, region.to_owned()) != region
@@ -104,18 +113,9 @@ impl Keys {
 }
 
 fn in_profile() -> Option<Keys> {
-    let given = variable(&["AWS_SHARED_CREDENTIALS_FILE"]).map(Into::into);
-    let file =
-        fs::read_to_string(given.or_else(|| Some(env::home_dir()?.join(".aws/credentials")))?)
-            .ok()?;
-    let heading = format!("[{}]", variable(&["AWS_PROFILE"]).unwrap_or("default".to_owned()));
-    let value = |name| {
-        let section = file.lines().map(str::trim).skip_while(|line| *line != heading).skip(1);
-        let mut pairs =
-            section.take_while(|line| !line.starts_with('[')).filter_map(|it| it.split_once('='));
-        pairs.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().to_owned())
-    };
-    Keys::new(["aws_access_key_id", "aws_secret_access_key", "aws_session_token"].map(value))
+    let profile = Profile::credentials();
+    let names = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"];
+    Keys::new(names.map(|name| profile.get(name)))
 }
 
 fn from_aws() -> Option<Keys> {
