@@ -21,6 +21,18 @@ pub struct Listing {
     pub skipped: Vec<Skipped>,
     /// Whether listing it again is cheap, as it is for this machine's files and folders.
     pub can_be_watched: bool,
+    /// The archive that holds the files, as it was when they were listed.
+    pub(crate) archive: Option<Entry>,
+}
+
+impl Listing {
+    /// Whether the files lie in an archive on this machine that has changed since.
+    pub fn is_outdated(&self) -> bool {
+        self.archive.as_ref().is_some_and(|archive| {
+            let now = |path| folder::entry(&archive.path, fs::metadata(path).ok());
+            archive.on_disk().is_some_and(|path| now(path) != *archive)
+        })
+    }
 }
 
 /// Something in a folder or an archive that gives no stream.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 
 use rankwise_analysis::tables::TableKind;
@@ -77,6 +78,27 @@ fn following_changes_gives_what_opening_gives_and_leaves_other_runs_alone() {
     write_trace(&at(".ipynb_checkpoints/0.json"), 0, 1);
     fs::write(at("train.log"), "loss 0.1").unwrap();
     assert!(library.reopened().is_none());
+}
+
+#[test]
+fn a_replaced_archive_is_read_again() {
+    for packing in ["tar cf", "tar czf", "python3 -m zipfile -c"] {
+        let folder = tempfile::tempdir().unwrap();
+        let archive = folder.path().join("packed");
+        let pack = |step| {
+            write_trace(&folder.path().join("job/0.json"), 0, step);
+            let mut shell = Command::new("sh");
+            shell.arg("-c").arg(format!("{packing} packed job && touch -d @{step} packed"));
+            assert!(shell.current_dir(&folder).status().unwrap().success());
+        };
+        pack(1);
+        let before = open(&archive).unwrap();
+        assert!(before.reopened().is_none());
+        // The trace keeps its name and its size.
+        pack(2);
+        let after = contents(&before.reopened().unwrap());
+        assert!(after == contents(&open(&archive).unwrap()) && after != contents(&before));
+    }
 }
 
 #[test]

@@ -106,13 +106,14 @@ impl Sources {
         Ok(sources)
     }
 
-    /// The files as they are now. Only this machine's files and folders are looked at again, and
-    /// one that is gone for a moment holds no files.
+    /// The files as they are now. Only this machine's files, folders and archives are looked at again,
+    /// and one that is gone for a moment holds no files.
     pub fn again(&self) -> Self {
         let mut sources = Self::default();
         for path in &self.paths {
             let list = || Arc::new(rankwise_sources::list(path).unwrap_or_default());
-            sources.add(path, self.fixed.get(path).cloned().unwrap_or_else(list));
+            let fixed = self.fixed.get(path).filter(|listing| !listing.is_outdated());
+            sources.add(path, fixed.cloned().unwrap_or_else(list));
         }
         sources
     }

@@ -61,14 +61,15 @@ pub(crate) fn list(archive: &Entry, kind: Kind) -> io::Result<Listing> {
     // The folder that was packed stands for the archive, so that runs get the same names from both.
     let root = common_folder(members.by_path.keys());
     let name = root.file_name().map_or_else(|| stem(&archive.path), |it| it.display().to_string());
-    let mut listing = Listing { name, ..Listing::default() };
+    let mut listing = Listing { name, archive: Some(archive.clone()), ..Listing::default() };
     for (inner, member) in members.by_path {
         let below = inner.strip_prefix(&root).unwrap_or(&inner).to_owned();
         let path = archive.path.join(&inner);
         match member {
             _ if is_hidden(&below) => {}
             Ok((size, place)) => {
-                listing.files.push(Entry { below: Some(below), ..Entry::new(path, size, place) });
+                let (below, modified) = (Some(below), archive.modified);
+                listing.files.push(Entry { below, modified, ..Entry::new(path, size, place) });
             }
             Err(reason) => {
                 // A link without an extension, such as `latest`, leads to a folder.
