@@ -30,6 +30,7 @@ mod waits;
 pub use dumps::Dumps;
 pub use error::Error;
 pub use evidence::{name_ranks, ranges};
-pub use files::{Progress, diagnose};
+pub use files::diagnose;
+pub use rankwise_sources::Progress;
 pub use report::{Finding, Kind, Place, RankReport, RankState, Report, Verdict, WaitReport};
 pub use tables::TABLES;

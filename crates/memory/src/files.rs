@@ -1,10 +1,9 @@
 //! Lists the files under some paths, and reads them in parallel.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rankwise_analysis::Skipped;
-use rankwise_sources::{Entry, name_of, reading_order};
+use rankwise_sources::{Entry, Progress, name_of, reading_order};
 use rankwise_trace::parallel;
 
 use crate::{Error, Problem, Report, Snapshot};
@@ -12,20 +11,6 @@ use crate::{Error, Problem, Report, Snapshot};
 /// The most files, and the most bytes as they are stored, that are in memory together.
 const MOST_FILES_AT_ONCE: usize = 8;
 const MOST_BYTES_AT_ONCE: u64 = 1_000_000_000;
-
-/// How far an analysis has come. Another thread can read it meanwhile.
-#[derive(Debug, Default)]
-pub struct Progress {
-    read: AtomicU64,
-    total: AtomicU64,
-}
-
-impl Progress {
-    /// The size of the files that are done, and of all files.
-    pub fn bytes(&self) -> (u64, u64) {
-        (self.read.load(Relaxed), self.total.load(Relaxed))
-    }
-}
 
 /// Explains the snapshots in some files and folders.
 ///
@@ -69,11 +54,11 @@ fn unreadable(path: &Path, cause: std::io::Error) -> Error {
 
 /// Reads as many files at once as cores and memory allow. The results are in the files' order.
 pub fn read_all(files: &[Entry], progress: &Progress) -> Vec<Result<Snapshot, Error>> {
-    let sizes = || files.iter().map(|file| file.size);
-    progress.total.fetch_add(sizes().sum(), Relaxed);
+    progress.expect(files);
+    let largest = files.iter().map(|file| file.size).max().unwrap_or(0);
     let fitting = match files.iter().any(Entry::is_sequential) {
         true => 1,
-        false => (MOST_BYTES_AT_ONCE / sizes().max().unwrap_or(0).max(1)).max(1) as usize,
+        false => (MOST_BYTES_AT_ONCE / largest.max(1)).max(1) as usize,
     };
     let workers = parallel::cores().min(MOST_FILES_AT_ONCE).min(fitting);
 
@@ -81,7 +66,7 @@ pub fn read_all(files: &[Entry], progress: &Progress) -> Vec<Result<Snapshot, Er
         let file = &files[index];
         let stream = file.open().map_err(|cause| unreadable(&file.path, cause));
         let snapshot = stream.and_then(|stream| Snapshot::read(&file.path, stream));
-        progress.read.fetch_add(file.size, Relaxed);
+        progress.finish(file);
         (index, snapshot)
     });
     results.sort_by_key(|(index, _)| *index);

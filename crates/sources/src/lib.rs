@@ -22,11 +22,13 @@ mod entry;
 mod folder;
 mod listing;
 mod place;
+mod progress;
 mod rank_in_name;
 
 pub use compression::{decompressed, peek};
 pub use entry::{Entry, reading_order};
 pub use listing::{Listing, Skipped, folder_name, list, name_of, read};
+pub use progress::Progress;
 pub use rank_in_name::{NamedRank, rank_in_name};
 
 /// The bytes of one file.
