@@ -3,9 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use rankwise_analysis::{
-    InputKind, Options, Pattern, Profile, Report, Run, Sources, Warning, WarningCode,
-};
+use rankwise_analysis::{InputKind, Options, Pattern, Report, Run, Sources, Warning, WarningCode};
 use rankwise_schema::BenchResults;
 use rankwise_ui::Library;
 
@@ -55,7 +53,6 @@ pub(crate) struct ExtraArgs {
 impl ExtraArgs {
     pub(crate) fn add_to(&self, options: &mut Options) -> anyhow::Result<()> {
         options.baseline = self.baseline.as_deref().map(read_baseline).transpose()?;
-
         Ok(())
     }
 }
@@ -75,28 +72,14 @@ pub(crate) fn numbers(text: &str) -> Result<RangeInclusive<u64>, String> {
     }
 }
 
-/// Analyses the traces under `paths`, showing progress and noting the files that were left out.
-pub(crate) fn load<T: Send>(
-    paths: &[impl AsRef<Path>],
-    options: &Options,
-    keep: impl Fn(Option<Profile>) -> T + Sync,
-) -> anyhow::Result<(Report, Vec<Vec<T>>)> {
-    load_sources(&Sources::find(paths)?, options, keep)
-}
-
-/// Like [`load`], for files that have been listed.
-pub(crate) fn load_sources<T: Send>(
-    sources: &Sources,
-    options: &Options,
-    keep: impl Fn(Option<Profile>) -> T + Sync,
-) -> anyhow::Result<(Report, Vec<Vec<T>>)> {
+/// Analyses the traces, showing progress and noting the files that were left out.
+pub(crate) fn load(sources: &Sources, options: &Options) -> anyhow::Result<Report> {
     let position = watched_progress();
-    let keep = |_: &_, profile| keep(profile);
-    let analyze = || rankwise_analysis::analyze_sources(sources, options, &position, keep);
-    let (report, kept) = progress::while_reading(|| position.bytes(), analyze)
+    let analyze = || rankwise_analysis::analyze_sources(sources, options, &position, |_, _| ());
+    let (report, _) = progress::while_reading(|| position.bytes(), analyze)
         .map_err(|error| failure::redirected(error, InputKind::Trace, &sources.paths))?;
     remark_skipped(&report.skipped);
-    Ok((report, kept))
+    Ok(report)
 }
 
 /// The run under `path` that has `name`, or else the one that matters most. `flag` is how a user gives that name.
@@ -116,7 +99,7 @@ pub(crate) fn load_one_of(
     flag: &str,
     options: &Options,
 ) -> anyhow::Result<Run> {
-    let mut runs = load_sources(sources, options, drop)?.0.runs;
+    let mut runs = load(sources, options)?.runs;
     let index = name.map_or_else(|| Ok(choose_run(&runs, flag)), |name| find_run(&runs, name))?;
     Ok(runs.swap_remove(index))
 }

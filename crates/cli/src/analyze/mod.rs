@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use rankwise_analysis::tables::TableKind;
-use rankwise_analysis::{InputKind, Run};
+use rankwise_analysis::{InputKind, Run, Sources};
 use rankwise_ui::{Library, Opening};
 
 use crate::failure::{self, Usage};
@@ -85,7 +85,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
                 |problem| failure::redirected(anyhow!("{problem}"), InputKind::Trace, &args.paths);
             library.report().map_err(redirected)?.clone()
         }
-        None => traces::load(&args.paths, &options, drop)?.0,
+        None => traces::load(&Sources::find(&args.paths)?, &options)?,
     };
     // An earlier export in one of the folders has now been read as a trace.
     output::check(outputs, report.runs.iter().flat_map(|run| &run.ranks).map(|rank| &rank.source))?;

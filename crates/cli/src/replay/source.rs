@@ -178,21 +178,17 @@ fn from_param_files(files: &BTreeMap<usize, &Entry>) -> anyhow::Result<Schedule>
 }
 
 fn from_traces(sources: &Sources, run: Option<&str>) -> anyhow::Result<Schedule> {
-    let (mut report, _) = traces::load_sources(sources, &Options::default(), drop)?;
-    let (count, runs) = (report.runs.len(), &mut report.runs);
-    let chosen = match run {
-        Some(name) => Some(traces::find_run(runs, name)?),
-        None => runs.iter().rposition(|run| !run.collectives.is_empty()),
+    let mut runs = traces::load(sources, &Options::default())?.runs;
+    let index = match run {
+        Some(name) => traces::find_run(&runs, name)?,
+        None => {
+            runs.retain(|run| !run.collectives.is_empty());
+            let none = "the traces record no collective call, so there is nothing to replay";
+            ensure!(!runs.is_empty(), none);
+            traces::choose_run(&runs, "--run")
+        }
     };
-    let chosen = &mut runs
-        [chosen.context("the traces record no collective call, so there is nothing to replay")?];
-    if run.is_none() && count > 1 {
-        let name = &chosen.name;
-        crate::terminal::remark(
-            "note",
-            &format!("the path holds {count} runs, and this is {name}; choose another with --run"),
-        );
-    }
+    let chosen = &mut runs[index];
     let schedule = rankwise_analysis::schedule(chosen);
     // The schedule's notes say what these mean for a replay.
     let noted =

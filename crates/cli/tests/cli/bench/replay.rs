@@ -30,6 +30,20 @@ fn recorded_jobs_replay_every_call() {
 }
 
 #[test]
+fn of_several_runs_it_takes_the_one_that_the_summary_describes() {
+    let folder = tempfile::tempdir().unwrap();
+    let logs = folder.path().display();
+    for [job, part] in [["a", "b"], ["b", "a"]] {
+        run(&format!("rm -rf {logs}/a {logs}/b")).with(0);
+        run(&format!("cp -r examples/balanced {logs}/{job}")).with(0);
+        run(&format!("cp -r examples/slow-loader {logs}/{part}")).with(0);
+        fs::remove_file(format!("{logs}/{part}/rank3.pt.trace.json.gz")).unwrap();
+        let listed = run(&format!("rankwise replay {logs} --list")).with(0);
+        assert!(listed.err.contains(&format!("2 runs, and this is {job};")), "{}", listed.err);
+    }
+}
+
+#[test]
 fn a_barrier_is_listed_without_a_type() {
     let listed = run("rankwise replay crates/analysis/tests/jobs/every-call --list --format csv");
     assert!(listed.with(0).out.contains("\nbarrier,,"));
