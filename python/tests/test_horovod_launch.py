@@ -74,6 +74,17 @@ def test_the_flags_become_a_torchrun_on_each_host(tmp_path):
         assert environment["HOROVOD_FUSION_THRESHOLD"] == str(2 << 20)
 
 
+def test_open_mpi_is_not_asked_to_forward_what_describes_this_host(monkeypatch, tmp_path):
+    for name in ("TMPDIR", "SSH_AUTH_SOCK", "DATA_FOLDER"):
+        monkeypatch.setenv(name, str(tmp_path))
+    with mock.patch.object(_launch, "Process") as process, mock.patch("subprocess.run") as version:
+        version.return_value.stdout = "mpirun (Open MPI) 4.1.4"
+        process.return_value.wait.return_value = 0
+        assert horovodrun(["-np", "2", "-H", "a:1,b:1", "--mpi", "python", "train.py"]) == 0
+    command = process.call_args.args[1]
+    assert {"TMPDIR", "SSH_AUTH_SOCK", "DATA_FOLDER"} & set(command) == {"DATA_FOLDER"}
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -69,6 +69,11 @@ def is_local(host: str) -> bool:
     return is_loopback(host) or host in (own, own.partition(".")[0])
 
 
+def forwarded(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that hold on another host too."""
+    return {name: text for name, text in environment.items() if not _NOT_FORWARDED.fullmatch(name)}
+
+
 class Process:
     """A command on some host, with this process's folder and environment."""
 
@@ -80,10 +85,10 @@ class Process:
             return
         remote = shlex.join([sys.executable, "-c", _REMOTE])
         self._process = subprocess.Popen([*ssh, host, remote], stdin=subprocess.PIPE, bufsize=0)
-        forwarded = {k: v for k, v in environment.items() if not _NOT_FORWARDED.fullmatch(k)}
+        job = json.dumps([os.getcwd(), forwarded(environment), command])
         assert self._process.stdin is not None
         try:
-            self._process.stdin.write(f"{json.dumps([os.getcwd(), forwarded, command])}\n".encode())
+            self._process.stdin.write(f"{job}\n".encode())
         except BrokenPipeError:
             return  # ssh has failed, and its message and status say why.
 

@@ -11,7 +11,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 
-from ._hosts import Process, fill, is_local, is_loopback, parse_hosts
+from ._hosts import Process, fill, forwarded, is_local, is_loopback, parse_hosts
 from ._rendezvous import open_store
 
 _POLL_S = 0.1
@@ -72,7 +72,7 @@ class Launch:
                 "slot",
             ]
             # The MPICH family forwards the environment by itself.
-            names = [name for name in self.environment if name.isidentifier()]
+            names = [name for name in forwarded(self.environment) if name.isidentifier()]
             command += [word for name in names for word in ("-x", name) if "OMPI_" not in name]
         else:
             command += ["-hosts", listed]
