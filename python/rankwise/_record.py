@@ -45,8 +45,8 @@ def record(
         return
     _is_recording = True
     folder = os.path.abspath(out)
-    news = f"{folder}/.rankwise/{os.urandom(8).hex()}.news"
-    settings = Settings(folder, news, warmup, steps, steps_from, stop, watch, hang_after, memory)
+    log = f"{folder}/.rankwise/{os.urandom(8).hex()}.log"
+    settings = Settings(folder, log, warmup, steps, steps_from, stop, watch, hang_after, memory)
     try:
         hooks.install(settings, _Reporter())
     except Exception as error:
@@ -65,7 +65,7 @@ class _Reporter:
             return
         settings = job.settings
         command = [*COMMAND, "record", "--out", settings.out]
-        command += ["--follow", settings.news, "--warmup", str(settings.warmup)]
+        command += ["--follow", settings.log, "--warmup", str(settings.warmup)]
         try:
             # In a session of its own, it outlives Ctrl-C and can still print the verdict.
             helper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)

@@ -168,7 +168,7 @@ def test_steps_go_on_with_a_new_optimizer_and_without_visible_forward_passes():
 
 
 def settings(out):
-    return Settings(str(out), f"{out}/news", 5, 6, "auto", False, True, None, False)
+    return Settings(str(out), f"{out}/log", 5, 6, "auto", False, True, None, False)
 
 
 def test_ranks_agree_on_a_name_that_is_new_after_a_restart(tmp_path):

@@ -117,7 +117,7 @@ class _Hooks:
                 self._model_hook.remove()
                 self._model_hook = None
         except Exception as error:
-            process.stand_aside(error)
+            process.switch_off(error)
         finally:
             self._nesting.is_in_hook = False
             _eval_frame.set_eval_frame(compiler)

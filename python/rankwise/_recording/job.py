@@ -49,7 +49,7 @@ class Job:
         self.dump.parent.mkdir(parents=True, exist_ok=True)
         self._set_aside_earlier_files()
         # Even an empty file tells a command that has only other ranks that they were found.
-        append(Path(self.settings.news), "")
+        append(Path(self.settings.log), "")
         self.tell_command("job")
 
     def _set_aside_earlier_files(self) -> None:
@@ -71,7 +71,7 @@ class Job:
         """Only rank 0 speaks, so of the commands that run a job's parts, only one reports."""
         if self.rank == 0:
             line = json_line({"kind": kind, "job": self.name, "ranks": self.ranks, **fields})
-            append(Path(self.settings.news), line)
+            append(Path(self.settings.log), line)
 
 
 def of_group(settings: Settings, store: Any, rank: int, ranks: int) -> Job:
@@ -99,7 +99,7 @@ def of_launcher(settings: Settings) -> Job:
         if rank.isdigit() and ranks.isdigit():
             if int(ranks) == 1:
                 break
-            key = "".join(os.environ.get(name, "") for name in job_variables) or settings.news
+            key = "".join(os.environ.get(name, "") for name in job_variables) or settings.log
             key += os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
             name = f"job-{hashlib.sha256(os.fsencode(key)).hexdigest()[:8]}"
             return Job(settings, name, int(rank), int(ranks))

@@ -73,7 +73,7 @@ class Process:
         self._parents_session = self.session
         self._begin()
 
-    def stand_aside(self, error: Exception) -> None:
+    def switch_off(self, error: Exception) -> None:
         self.is_off = True
         warn(f"this process is no longer recorded: {str(error) or repr(error)}")
         self.end()

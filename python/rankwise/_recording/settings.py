@@ -13,7 +13,7 @@ STEP_SOURCES = ("collective", "model", "backward", "optimizer")
 class Settings(NamedTuple):
     out: str
     # The file through which rank 0 tells the command what it has recorded.
-    news: str
+    log: str
     warmup: int
     steps: int
     steps_from: str

@@ -6,14 +6,14 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
-use super::news::{self, Job, Reason, Window};
+use super::log::{self, Job, Reason, Window};
 use super::reports::{self, To};
 use super::{stacks, verdict};
 use crate::terminal::remark;
 use crate::terminal::units::time;
 
 const POLL: Duration = Duration::from_millis(250);
-/// A job may have a command for each of a thousand ranks, and all but one never get any news.
+/// A job may have a command for each of a thousand ranks, and the logs of all but one stay empty.
 const SLOWEST_POLL: Duration = Duration::from_secs(10);
 /// How long the other ranks' files may take after the latest, while the job runs and after its end.
 const PATIENCE_FOR_TRACES: Duration = Duration::from_secs(120);
@@ -27,10 +27,10 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub(super) fn start(out: &Path, news: &Path, warmup: u32) -> Self {
+    pub(super) fn start(out: &Path, log: &Path, warmup: u32) -> Self {
         let mut state = State {
             out: out.to_owned(),
-            news: news.to_owned(),
+            log: log.to_owned(),
             warmup: warmup.into(),
             began: SystemTime::now(),
             arrivals: HashMap::new(),
@@ -61,7 +61,7 @@ impl Follower {
 
 struct State {
     out: PathBuf,
-    news: PathBuf,
+    log: PathBuf,
     warmup: u64,
     began: SystemTime,
     /// For each folder that ranks are filling, its number of files and when that last changed.
@@ -77,7 +77,7 @@ struct State {
 impl State {
     /// Returns the time until the next poll.
     fn poll(&mut self) -> Duration {
-        let jobs = news::read(&self.news, &self.out);
+        let jobs = log::read(&self.log, &self.out);
         for job in &jobs {
             job.windows.iter().for_each(|window| self.follow_window(job, window));
         }
@@ -141,10 +141,10 @@ impl State {
     }
 
     fn conclude(&mut self, has_succeeded: bool) {
-        let jobs = news::read(&self.news, &self.out);
+        let jobs = log::read(&self.log, &self.out);
         let since = self.resumed_at.unwrap_or(self.began);
         // The file is empty if this command ran only other ranks than rank 0.
-        let is_anothers_job = jobs.is_empty() && self.news.exists();
+        let is_anothers_job = jobs.is_empty() && self.log.exists();
         if is_anothers_job || (!has_succeeded && verdict::of_failure(&self.out, jobs.last(), since))
         {
             return;

@@ -27,7 +27,7 @@ const MODULES: &[(&str, &str)] = modules![
     "sampler" "session" "settings" "stalls" "trace_file" "watchdog" "watcher" "window"
 ];
 
-/// Sets the command's environment, and returns the file in which its ranks will leave their news.
+/// Sets the command's environment, and returns the file in which its ranks will write their log.
 pub(super) fn prepare(
     command: &mut Command,
     out: &Path,
@@ -38,10 +38,10 @@ pub(super) fn prepare(
     // Ranks may change their working directory.
     let out = path::absolute(out)?;
     let own = out.join(".rankwise");
-    let news = own.join(format!("{:016x}.news", RandomState::new().hash_one(0)));
+    let log = own.join(format!("{:016x}.log", RandomState::new().hash_one(0)));
     let mut variable = serde_json::to_value(settings)?;
     variable["out"] = serde_json::to_value(&out)?;
-    variable["news"] = serde_json::to_value(&news)?;
+    variable["log"] = serde_json::to_value(&log)?;
 
     let mut python_path: OsString =
         env::join_paths([write_package(&own)?]).context("PYTHONPATH cannot hold its name")?;
@@ -49,7 +49,7 @@ pub(super) fn prepare(
         python_path.extend([":".into(), users]);
     }
     command.env("PYTHONPATH", python_path).env("RANKWISE_RECORD", variable.to_string());
-    Ok(news)
+    Ok(log)
 }
 
 /// A command for each rank may do this at once, so the folder appears whole and never changes.

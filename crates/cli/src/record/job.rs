@@ -36,13 +36,13 @@ pub(super) fn run(mut command: Command) -> ExitStatus {
 
 fn pass_signals_on(job: &mut Child) -> io::Result<ExitStatus> {
     let mut signals = Signals::new(PASSED_ON.into_iter().chain([SIGCHLD]))?;
-    let mut witness = Witness::start();
+    let mut probe = SignalProbe::start();
     loop {
         if let Some(status) = job.try_wait()? {
             return Ok(status);
         }
         let received: Vec<i32> = signals.wait().filter(|&signal| signal != SIGCHLD).collect();
-        let shared = if received.is_empty() { None } else { witness.signal() };
+        let shared = if received.is_empty() { None } else { probe.signal() };
         for signal in received.into_iter().filter(|&signal| Some(signal) != shared) {
             if let Some(signal) = Signal::from_named_raw(signal) {
                 // It fails only if the job has just ended.
@@ -56,9 +56,9 @@ fn pass_signals_on(job: &mut Child) -> io::Result<ExitStatus> {
 ///
 /// Ctrl-C and Slurm reach the job by themselves, and a second signal would interrupt its cleanup.
 /// Nothing in a signal says whether others got it too.
-struct Witness(Option<Child>);
+struct SignalProbe(Option<Child>);
 
-impl Witness {
+impl SignalProbe {
     fn start() -> Self {
         let mut idle = Command::new("sh");
         idle.args(["-c", "ulimit -c 0; exec cat"]).stdin(Stdio::piped());

@@ -8,7 +8,7 @@ mod follower;
 mod injection;
 mod job;
 mod lines;
-mod news;
+mod log;
 mod reports;
 mod stacks;
 mod verdict;
@@ -39,7 +39,7 @@ pub(crate) struct Args {
     #[arg(required_unless_present_any = ["follow", "compare"])]
     command: Vec<OsString>,
 
-    /// Report on a job that records itself and writes its news to this file, until input arrives
+    /// Report on a job that records itself and writes its log to this file, until input arrives
     #[arg(long, hide = true, conflicts_with = "command")]
     follow: Option<PathBuf>,
 
@@ -108,8 +108,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     if let [healthy, slow] = &args.compare[..] {
         return changes::print(healthy, slow, args.slowed_by);
     }
-    if let Some(news) = &args.follow {
-        let follower = Follower::start(&args.out, news, args.settings.warmup);
+    if let Some(log) = &args.follow {
+        let follower = Follower::start(&args.out, log, args.settings.warmup);
         // The script's children may hold the pipe open, so the script sends a byte when it ends.
         let mut has_succeeded = [0];
         let _ = io::stdin().read(&mut has_succeeded);
@@ -120,7 +120,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     let follower = match injection::prepare(&mut command, &args.out, &args.settings) {
-        Ok(news) => Some(Follower::start(&args.out, &news, args.settings.warmup)),
+        Ok(log) => Some(Follower::start(&args.out, &log, args.settings.warmup)),
         Err(error) => {
             let out = args.out.display();
             remark(

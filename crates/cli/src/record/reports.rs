@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use std::time::SystemTime;
 use std::{env, fs};
 
-use super::news::{Job, Reason, Window, files_in};
+use super::log::{Job, Reason, Window, files_in};
 use super::stacks;
 use crate::terminal::remark;
 use crate::wheel::WHEEL;

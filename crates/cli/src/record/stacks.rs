@@ -7,7 +7,7 @@ use std::path::Path;
 use rankwise_hang::name_ranks;
 use rankwise_schema::printable;
 
-use super::news::Job;
+use super::log::Job;
 
 const MOST_PLACES: usize = 6;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::StepSource;
-use super::news::{Job, Reason, Window, files_in};
+use super::log::{Job, Reason, Window, files_in};
 use super::reports::{self, To};
 use crate::terminal::remark;
 use crate::terminal::units::counted;

@@ -148,8 +148,8 @@ impl Link for Mailbox {
                     _ => Ok(false),
                 };
             }
-            let has_news = || !matches!(self.poll(id), Ok(Status::Stalled { .. }));
-            membership.segment.member(membership.rank).wakeup.sleep_unless(has_news, remaining);
+            let has_changed = || !matches!(self.poll(id), Ok(Status::Stalled { .. }));
+            membership.segment.member(membership.rank).wakeup.sleep_unless(has_changed, remaining);
         }
     }
 

@@ -19,7 +19,7 @@ impl Wakeup {
     /// Wakes all who went to sleep without seeing what this thread has written or seen.
     #[inline]
     pub(super) fn wake_all(&self) {
-        // With the fence in `sleep_unless`: either we see the sleeper's bit, or it sees our news.
+        // With the fence in `sleep_unless`: either we see the sleeper's bit, or it sees what we wrote.
         fence(SeqCst);
         let state = self.0.load(Relaxed);
         // If the exchange fails, another thread has woken them.

@@ -104,12 +104,12 @@ pub(crate) fn run(
         Some(place) => reporting(report, |on_event| {
             let mut backend = args.connect(&place, None, work.overlaps())?;
             let loaded = work.load(Some(place.size));
-            let news = match &loaded {
+            let outcome = match &loaded {
                 Ok(_) => LOADED,
                 Err(error) if error.is::<Usage>() => REFUSED,
                 Err(_) => UNREADABLE,
             };
-            let told = backend.share(&[news]);
+            let told = backend.share(&[outcome]);
             let (input, _) = loaded?;
             told.map_err(Error::Failed)?;
             let mut shown = Ok(());

@@ -78,9 +78,9 @@ pub(super) fn files_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The jobs in the order in which they began. A line that is not yet whole is left for later.
-pub(super) fn read(news: &Path, out: &Path) -> Vec<Job> {
+pub(super) fn read(log: &Path, out: &Path) -> Vec<Job> {
     let mut jobs: Vec<Job> = Vec::new();
-    let text = fs::read_to_string(news).unwrap_or_default();
+    let text = fs::read_to_string(log).unwrap_or_default();
     for line in text.lines().filter_map(|line| serde_json::from_str::<Line>(line).ok()) {
         let folder = out.join(line.job);
         let place = jobs.iter().rposition(|job| job.folder == folder).unwrap_or_else(|| {
