@@ -97,8 +97,11 @@ impl Communicator {
     /// Changes this rank's [timeout](Options::timeout) in this group, once the collective that is
     /// running, if any, has ended.
     pub fn set_timeout(&self, timeout: Duration) {
-        lock(&self.0.engine).set_timeout(timeout);
-        *lock(&self.0.timeout) = timeout;
+        // A forked child may have inherited the locks from a thread that it lacks.
+        if self.0.process.check().is_ok() {
+            lock(&self.0.engine).set_timeout(timeout);
+            *lock(&self.0.timeout) = timeout;
+        }
     }
 
     /// Makes all present and future calls in the group fail. On shared memory the peers get

@@ -86,7 +86,15 @@ impl Membership {
         self.failure.get_or_init(|| error);
     }
 
-    /// Makes the group fail on all ranks, and returns its first error.
+    /// As [`fail`](Self::fail), and also if this rank has already failed alone. Its peers must not
+    /// finish a call that it has given up, because they may be reading its buffer.
+    pub(super) fn fail_in_call(&self, error: Error) -> Error {
+        let first = self.fail(error);
+        let was_alone = self.segment.header().failure.write(self.rank, &first);
+        if was_alone { self.fail(first) } else { first }
+    }
+
+    /// Makes the group fail on all ranks, unless it has on this one, and returns its first error.
     #[cold]
     pub(super) fn fail(&self, error: Error) -> Error {
         let record = &self.segment.header().failure;

@@ -157,7 +157,7 @@ impl LivenessCheck {
         if fault.is_none() && now - *checked >= CHECK_INTERVAL {
             *checked = now;
             if options.is_interrupted() {
-                membership.fail(Error::Interrupted);
+                membership.fail_in_call(Error::Interrupted);
                 return Err(Error::Interrupted);
             }
             fault = (0..membership.size())
@@ -174,6 +174,6 @@ impl LivenessCheck {
             return Ok(Duration::ZERO);
         }
         let timed_out = || Error::Timeout { ranks, call: call.to_string(), timeout };
-        Err(membership.fail(fault.unwrap_or_else(timed_out)))
+        Err(membership.fail_in_call(fault.unwrap_or_else(timed_out)))
     }
 }

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::process::{ChildStdout, Stdio};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
@@ -216,9 +217,19 @@ fn a_forked_workers_calls_are_refused_and_leave_the_group_sound() {
         let peer = 1 - world.rank();
         // The child inherits the handle of this thread, but not the thread.
         world.start(Communicator::barrier).wait().unwrap();
-        // SAFETY: the process's other threads are idle.
+        // Rank 0 forks while that thread holds the engine.
+        let (entered, has_entered) = mpsc::channel();
+        let waiting = (peer == 1).then(|| {
+            let waiting =
+                world.start(move |world| entered.send(()).map(|()| world.barrier()).unwrap());
+            has_entered.recv().unwrap();
+            thread::sleep(Duration::from_millis(20));
+            waiting
+        });
+        // SAFETY: the process's other threads are idle, or wait without allocating.
         let child = unsafe { libc::fork() };
         if child == 0 {
+            world.set_timeout(Duration::ZERO);
             world.abort("a worker has no say");
             let outcomes = [
                 world.all_reduce(&mut [100u32], ReduceOp::Sum),
@@ -233,6 +244,10 @@ fn a_forked_workers_calls_are_refused_and_leave_the_group_sound() {
         }
         let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
         assert_eq!(status.exit_status(), Some(0));
+        match waiting {
+            Some(waiting) => world.send(&[0u8], peer, 1).and_then(|()| waiting.wait()).unwrap(),
+            None => world.recv(&mut [0u8], peer, 1).and_then(|()| world.barrier()).unwrap(),
+        }
         let mut sum = [1u32];
         world.all_reduce(&mut sum, ReduceOp::Sum).unwrap();
         assert_eq!(sum, [2]);

@@ -1,11 +1,13 @@
 //! Long copies, which shared memory reads straight from a peer's buffer where the system allows that.
 
 use std::process::Command;
+use std::sync::mpsc;
+use std::thread;
 
 use rankwise_collectives::{Communicator, launch};
 use rankwise_testing::needs;
 
-use crate::harness::{Random, case, join, options, rank_command};
+use crate::harness::{Random, case, join, on_ranks, options, rank_command};
 use crate::soak::checked_call;
 
 /// Long enough for trials of both ways, and for streaming stores.
@@ -56,4 +58,30 @@ fn under(wrapper: &[&str], rank: &Command) -> Command {
     command.envs(rank.get_envs().filter_map(|(name, value)| Some((name, value?))));
     command.stdout(std::process::Stdio::null());
     command
+}
+
+/// The peer could otherwise finish the call with bytes that their owner has changed since.
+#[test]
+fn a_rank_that_leaves_in_the_middle_of_a_call_fails_it_on_its_peer() {
+    on_ranks([2], || {
+        // Only a rank that is waiting in a call is asked whether to stop.
+        let (waits, is_waiting) = mpsc::channel();
+        let other_group = join(&options());
+        let world = join(&options().interrupt(move || {
+            let _ = waits.send(());
+            false
+        }));
+        if world.rank() == 0 {
+            is_waiting.try_iter().for_each(drop);
+            thread::scope(|scope| {
+                let call = scope.spawn(|| world.broadcast(&mut [1u8], 0));
+                is_waiting.recv().unwrap();
+                world.leave();
+                call.join().unwrap().unwrap_err();
+            });
+        }
+        other_group.barrier().unwrap();
+        world.broadcast(&mut [0u8], 0).unwrap_err();
+        other_group.barrier().unwrap();
+    });
 }
