@@ -132,7 +132,12 @@ impl Communicator {
         self.0.messages.submit(move |_| match sender.or_else(|| weak.upgrade().map(Self)) {
             // The link repeats any failure to the request. Other transfers get their turn in between.
             Some(group) => {
-                if let Ok(false) = posted.advance(&group, CHECK_INTERVAL) {
+                // A thread that cannot take the buffer back leaves the deadline to the owner.
+                let is_finished = match link.admits_thread() {
+                    true => posted.advance(&group, CHECK_INTERVAL),
+                    false => link.wait(posted.id, CHECK_INTERVAL),
+                };
+                if let Ok(false) = is_finished {
                     group.advance_in_background(posted, buffer);
                 }
             }

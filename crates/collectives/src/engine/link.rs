@@ -52,6 +52,11 @@ pub(crate) trait Link: Send + Sync {
     /// and says which. It may be asked again about a finished id.
     fn wait(&self, id: MessageId, max_wait: Duration) -> Result<bool>;
 
+    /// Whether this thread can advance and cancel messages. Another can only watch them.
+    fn admits_thread(&self) -> bool {
+        true
+    }
+
     /// Whether a send from `peer` with this `tag` has arrived that no posted receive will take.
     fn has_message(&self, _peer: usize, _tag: u32) -> Result<bool> {
         Err(Error::InvalidArgument("only shared memory can look for a waiting message".to_owned()))

@@ -123,7 +123,7 @@ impl Link for DirectLink {
     }
 
     fn wait(&self, id: MessageId, max_wait: Duration) -> Result<bool> {
-        if !self.comm.runtime.admits_thread() {
+        if !self.admits_thread() {
             // It can only watch the thread that may call the library.
             std::thread::sleep(max_wait.min(Duration::from_millis(1)));
             return self.poll(id);
@@ -140,6 +140,10 @@ impl Link for DirectLink {
             }
             std::thread::yield_now();
         }
+    }
+
+    fn admits_thread(&self) -> bool {
+        self.comm.runtime.admits_thread()
     }
 
     fn abort(&self, error: Error) -> Error {

@@ -133,6 +133,24 @@ fn a_single_threaded_library_refuses_other_threads() {
 
 #[needs(openmpi)]
 #[test]
+fn with_a_single_threaded_library_only_the_owner_times_a_receive_out() {
+    if case().is_none() {
+        return run_to_success(&mut Mpi::OpenMpi.job(&[2], ""));
+    }
+    let world = join(&options().backend(Backend::Mpi).single_threaded(true));
+    let peer = 1 - world.rank();
+    let [sent, never_sent] = [0, 1].map(|tag| world.start_recv([0u8], peer, tag));
+    world.send(&[7u8], peer, 0).unwrap();
+    world.barrier().unwrap();
+    world.set_timeout(Duration::from_millis(1));
+    // It computes for longer than a failed group waits for its buffers.
+    std::thread::sleep(Duration::from_millis(1500));
+    assert_eq!(sent.wait().unwrap(), [7]);
+    assert!(matches!(never_sent.wait(), Err(Error::Timeout { .. })));
+}
+
+#[needs(openmpi)]
+#[test]
 fn mpi_moves_more_elements_than_an_int_counts() {
     if case().is_none() {
         return run_to_success(&mut Mpi::OpenMpi.job(&[2], ""));
