@@ -51,6 +51,22 @@ macro_rules! computed_as_stored {
 
 computed_as_stored!(f32, f64, i8, i16, i32, i64, u8, u16, u32, u64);
 
+/// An untyped buffer may hold any byte for `true`.
+impl Format for bool {
+    type Stored = u8;
+    type Wide = u8;
+
+    #[inline(always)]
+    fn widen<S: Token, const N: usize>(_: S, stored: &[u8; N]) -> [u8; N] {
+        map(stored, |byte| u8::from(byte != 0))
+    }
+
+    #[inline(always)]
+    fn narrow<S: Token, const N: usize>(_: S, wide: &[u8; N]) -> [u8; N] {
+        *wide
+    }
+}
+
 impl Format for bf16 {
     type Stored = u16;
     type Wide = f32;

@@ -35,11 +35,14 @@ impl Simd {
             (DType::BFloat16, _) => floats::<bf16>(self, op, operands),
             (DType::Float32, _) => floats::<f32>(self, op, operands),
             (DType::Float64, _) => floats::<f64>(self, op, operands),
-            (_, ReduceOp::BXor) => operands.fold::<u8>(self, Xor),
-            (_, ReduceOp::BAnd) | (DType::Bool, ReduceOp::Prod | ReduceOp::Min) => {
-                operands.fold::<u8>(self, And)
+            (DType::Bool, ReduceOp::BXor) => operands.fold::<bool>(self, Xor),
+            (DType::Bool, ReduceOp::BAnd | ReduceOp::Prod | ReduceOp::Min) => {
+                operands.fold::<bool>(self, And)
             }
-            (_, ReduceOp::BOr) | (DType::Bool, _) => operands.fold::<u8>(self, Or),
+            (DType::Bool, _) => operands.fold::<bool>(self, Or),
+            (_, ReduceOp::BXor) => operands.fold::<u8>(self, Xor),
+            (_, ReduceOp::BAnd) => operands.fold::<u8>(self, And),
+            (_, ReduceOp::BOr) => operands.fold::<u8>(self, Or),
             (DType::Int8, _) => integers::<i8, u8>(self, op, operands),
             (DType::Int16, _) => integers::<i16, u16>(self, op, operands),
             (DType::Int32, _) => integers::<i32, u32>(self, op, operands),

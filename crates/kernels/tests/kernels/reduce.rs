@@ -112,6 +112,19 @@ proptest! {
 }
 
 #[test]
+fn any_byte_but_zero_is_a_true_bool() {
+    let bytes = [[0, 1, 2, 2, 0, 255], [0, 2, 1, 0, 128, 4]].map(|row: [u8; 6]| row.repeat(30));
+    let untyped = bytes.clone().map(|row| Buffer::new(row.into_iter()));
+    let typed = bytes.map(|row| Buffer::new(row.into_iter().map(|byte| byte.min(1))));
+    for op in operators(DType::Bool) {
+        for simd in Simd::available() {
+            let [got, wanted] = [&untyped, &typed].map(|it| reduce(simd, DType::Bool, op, it, 0));
+            assert_eq!(got, wanted, "{simd:?} {op}");
+        }
+    }
+}
+
+#[test]
 fn halves_accumulate_in_single_precision() {
     // Added one by one in f16, each 1 would be rounded away.
     let inputs = [2048.0, 1.0, 1.0].map(|value| Buffer::of_floats(DType::Float16, &[value; 40]));
