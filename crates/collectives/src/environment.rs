@@ -47,7 +47,7 @@ impl fmt::Display for Launcher {
 }
 
 /// The names of one launcher's variables.
-struct Dialect {
+struct LauncherVariables {
     launcher: Launcher,
     rank: &'static str,
     size: &'static str,
@@ -58,29 +58,29 @@ struct Dialect {
 }
 
 /// Innermost first: torchrun is often started by srun or mpirun, and mpirun within a Slurm job.
-const DIALECTS: [Dialect; 6] = [
-    Dialect {
+const LAUNCHERS: [LauncherVariables; 6] = [
+    LauncherVariables {
         launcher: Launcher::Rankwise,
         rank: RANK_VARIABLE,
         size: SIZE_VARIABLE,
         local_size: SIZE_VARIABLE,
         job: &[JOB_VARIABLE],
     },
-    Dialect {
+    LauncherVariables {
         launcher: Launcher::Torchrun,
         rank: "RANK",
         size: "WORLD_SIZE",
         local_size: "LOCAL_WORLD_SIZE",
         job: &["MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"],
     },
-    Dialect {
+    LauncherVariables {
         launcher: Launcher::OpenMpi,
         rank: "OMPI_COMM_WORLD_RANK",
         size: "OMPI_COMM_WORLD_SIZE",
         local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
         job: &["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_hnp_uri"],
     },
-    Dialect {
+    LauncherVariables {
         launcher: Launcher::Mpich,
         rank: "PMI_RANK",
         size: "PMI_SIZE",
@@ -88,14 +88,14 @@ const DIALECTS: [Dialect; 6] = [
         job: &[],
     },
     // A batch script has SLURM_PROCID and SLURM_NTASKS too, but only srun's tasks have a step.
-    Dialect {
+    LauncherVariables {
         launcher: Launcher::Slurm,
         rank: "SLURM_PROCID",
         size: "SLURM_STEP_NUM_TASKS",
         local_size: "SLURM_STEP_TASKS_PER_NODE",
         job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
     },
-    Dialect {
+    LauncherVariables {
         launcher: Launcher::Cray,
         rank: "PMI_RANK",
         size: "PMI_SIZE",
@@ -134,34 +134,34 @@ impl Placement {
     }
 
     fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
-        let stated = |dialect: &'static Dialect| {
-            Some((dialect, variable(dialect.rank)?, variable(dialect.size)?))
+        let stated = |names: &'static LauncherVariables| {
+            Some((names, variable(names.rank)?, variable(names.size)?))
         };
-        let launchers = DIALECTS.iter().filter_map(stated);
+        let launchers = LAUNCHERS.iter().filter_map(stated);
         let Some((innermost, rank_text, size_text)) = launchers.clone().next() else {
             return Ok(None);
         };
         // Several launchers set MPICH's variables, and job scripts copy a launcher's numbers to
         // torchrun's. The true launcher has the same numbers, and also says what is on this host.
-        let dialect = launchers
+        let names = launchers
             .filter(|(_, rank, size)| (rank, size) == (&rank_text, &size_text))
-            .map(|(dialect, ..)| dialect)
-            .min_by_key(|dialect| match variable(dialect.local_size) {
+            .map(|(names, ..)| names)
+            .min_by_key(|names| match variable(names.local_size) {
                 Some(_) => 0,
-                None => 1 + u8::from(dialect.launcher == Launcher::Torchrun),
+                None => 1 + u8::from(names.launcher == Launcher::Torchrun),
             })
             .unwrap_or(innermost);
         match (rank_text.parse(), size_text.parse()) {
             (Ok(rank), Ok(size)) if rank < size => Ok(Some(Self {
-                launcher: dialect.launcher,
+                launcher: names.launcher,
                 rank,
                 size,
-                on_one_host: variable(dialect.local_size).map(|local| local == size_text),
-                job: dialect.job.iter().filter_map(|name| variable(name)).collect(),
+                on_one_host: variable(names.local_size).map(|local| local == size_text),
+                job: names.job.iter().filter_map(|name| variable(name)).collect(),
             })),
             _ => Err(Error::Environment(format!(
                 "{}={rank_text:?} and {}={size_text:?} are not a rank and a greater number of ranks",
-                dialect.rank, dialect.size
+                names.rank, names.size
             ))),
         }
     }

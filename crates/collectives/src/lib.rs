@@ -30,6 +30,7 @@ mod buffer;
 mod call;
 mod call_queue;
 mod communicator;
+mod encoded_error;
 mod engine;
 mod environment;
 mod error;

@@ -3,13 +3,13 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::Options;
-use crate::rounds::{Inbox, Route};
+use crate::rounds::{Inbox, Route, whole_lines};
 
 /// As [`Rounds::piece_limit`](crate::rounds::Rounds::piece_limit), where a rank should receive
 /// `round_bytes` in one round.
 pub(crate) fn piece_limit(options: &Options, round_bytes: usize, ranks: usize) -> usize {
     let bytes = options.chunk_bytes.unwrap_or(round_bytes).min(round_bytes);
-    (bytes / ranks / 64).max(1) * 64
+    whole_lines(bytes / ranks)
 }
 
 /// Bytes that are aligned for any element, and keep their memory from one use to the next.

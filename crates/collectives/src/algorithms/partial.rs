@@ -7,21 +7,40 @@ use rankwise_schema::{DType, ReduceOp};
 
 use crate::rounds::Reduction;
 
-/// The reduction for both stages, after which [`finish`] gives the result of `whole`. Halves stay in
-/// f32 until then, so that they are rounded once. Integer averages have none: their sum may not fit.
-pub(crate) fn stage(whole: Reduction) -> Option<Reduction> {
-    let Reduction { dtype, op } = whole;
-    match op {
-        ReduceOp::Sum | ReduceOp::Avg | ReduceOp::Prod if dtype.is_float() => Some(Reduction {
-            dtype: if dtype == DType::Float64 { dtype } else { DType::Float32 },
-            op: if op == ReduceOp::Avg { ReduceOp::Sum } else { op },
-        }),
-        ReduceOp::Avg => None,
-        _ => Some(whole),
+/// A reduction, and the one that both its stages take. After those, [`finish`] gives the result.
+#[derive(Clone, Copy)]
+pub(crate) struct Staged {
+    pub(crate) whole: Reduction,
+    pub(crate) stage: Reduction,
+}
+
+impl Staged {
+    /// Halves stay in f32 until the end, so that they are rounded once. An average of integers has no
+    /// stages, because their sum may not fit.
+    pub(crate) fn of(whole: Reduction) -> Option<Self> {
+        let Reduction { dtype, op } = whole;
+        let stage = match op {
+            ReduceOp::Sum | ReduceOp::Avg | ReduceOp::Prod if dtype.is_float() => Reduction {
+                dtype: if dtype == DType::Float64 { dtype } else { DType::Float32 },
+                op: if op == ReduceOp::Avg { ReduceOp::Sum } else { op },
+            },
+            ReduceOp::Avg => return None,
+            _ => whole,
+        };
+        Some(Self { whole, stage })
+    }
+
+    pub(crate) fn widens(self) -> bool {
+        self.whole.dtype != self.stage.dtype
+    }
+
+    /// The length of `bytes` of input in the stages' type.
+    pub(crate) fn widened(self, bytes: usize) -> usize {
+        bytes / self.whole.dtype.size() * self.stage.dtype.size()
     }
 }
 
-/// Copies `input` to `operand`, which holds as many elements of the [`stage`]'s type.
+/// Copies `input` to `operand`, which holds as many elements of the stages' type.
 pub(crate) fn prepare(whole: Reduction, input: &[u8], operand: &mut [u8]) {
     if input.len() == operand.len() {
         operand.copy_from_slice(input);
@@ -44,7 +63,7 @@ pub(crate) fn finish(whole: Reduction, ranks: usize, total: &mut [u8], output: &
     }
 }
 
-/// `total` has the [`stage`]'s type.
+/// `total` has the stages' type.
 #[inline]
 pub(crate) fn divide_if_average(whole: Reduction, ranks: usize, total: &mut [u8]) {
     // An empty slice may have any address, which a cast would refuse.

@@ -7,6 +7,7 @@ use crate::buffer::ViewMut;
 use crate::call::{CallDescription, Operation};
 use crate::engine::Engine;
 use crate::error::require;
+use crate::staging::Scratch;
 use crate::{AdasumMode, BufferMut, Result};
 
 impl Communicator {
@@ -80,8 +81,8 @@ pub(super) fn of_copy(
     start: usize,
     output: &mut [u8],
 ) -> Result<()> {
-    let mut aligned = vec![0u64; input.len().div_ceil(size_of::<u64>())];
-    let tensor = &mut bytemuck::cast_slice_mut(&mut aligned)[..input.len()];
+    let mut scratch = Scratch::default();
+    let tensor = scratch.bytes(input.len());
     tensor.copy_from_slice(input);
     engine.adasum(dtype, &mut [tensor], None)?;
     output.copy_from_slice(&tensor[start..][..output.len()]);

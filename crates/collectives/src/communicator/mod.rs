@@ -8,6 +8,7 @@ mod guards;
 mod messages;
 mod quantised;
 mod variable;
+mod worker;
 
 use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -17,11 +18,11 @@ use std::time::Duration;
 use guards::Process;
 pub use messages::Transfer;
 use rankwise_schema::{DType, ReduceOp};
+use worker::Worker;
 
 use crate::call::CallDescription;
 use crate::engine::{Engine, Link};
 use crate::error::require;
-use crate::request::Worker;
 use crate::rounds::Reduction;
 use crate::{Error, Options, Result};
 

@@ -46,14 +46,14 @@ impl Mixed {
         let frames = scratch.bytes(SHORT_PACKET_BYTES * (layout.host_count() - 1));
         let own_frame = [bytes_of(&self.call), payload].concat();
         self.cross_hosts(
-            layout.informants(rank).zip(frames.chunks_mut(SHORT_PACKET_BYTES)),
-            layout.listeners(rank).map(|peer| (peer, &own_frame[..])),
+            layout.call_senders(rank).zip(frames.chunks_mut(SHORT_PACKET_BYTES)),
+            layout.call_receivers(rank).map(|peer| (peer, &own_frame[..])),
             |_| Ok(()),
             // Had any rank of a silent host arrived, it would have named the others.
             |peer| layout.neighbours(peer).to_vec(),
         )?;
 
-        for (peer, frame) in layout.informants(rank).zip(frames.chunks(SHORT_PACKET_BYTES)) {
+        for (peer, frame) in layout.call_senders(rank).zip(frames.chunks(SHORT_PACKET_BYTES)) {
             let (call, rest) = frame.split_at(size_of::<CallDescription>());
             let call: CallDescription = pod_read_unaligned(call);
             if call != self.call {

@@ -77,19 +77,19 @@ impl Layout {
     }
 
     /// The rank on `host` from which `rank` hears what that host is calling.
-    fn informant(&self, host: usize, rank: usize) -> usize {
+    fn call_sender(&self, host: usize, rank: usize) -> usize {
         let members = &self.members[host];
         members[self.place(rank) % members.len()]
     }
 
-    /// The informant of `rank` on each other host, in host order.
-    pub(super) fn informants(&self, rank: usize) -> impl Iterator<Item = usize> {
+    /// The rank on each other host that tells `rank` its call, in host order.
+    pub(super) fn call_senders(&self, rank: usize) -> impl Iterator<Item = usize> {
         let others = (0..self.host_count()).filter(move |&host| host != self.host(rank));
-        others.map(move |host| self.informant(host, rank))
+        others.map(move |host| self.call_sender(host, rank))
     }
 
-    /// The ranks on other hosts whose informant `rank` is.
-    pub(super) fn listeners(&self, rank: usize) -> impl Iterator<Item = usize> {
+    /// The ranks on other hosts that `rank` tells its call.
+    pub(super) fn call_receivers(&self, rank: usize) -> impl Iterator<Item = usize> {
         let (own_host, place) = self.places[rank];
         let step = self.members[own_host].len();
         let others = self.members.iter().enumerate().filter(move |&(host, _)| host != own_host);
@@ -145,15 +145,15 @@ mod tests {
     }
 
     #[test]
-    fn informants_know_their_listeners_and_each_part_lies_in_the_run_of_its_agent() {
+    fn senders_and_receivers_of_calls_match_and_each_part_lies_in_the_run_of_its_agent() {
         for ranks in 1..=20 {
             for hosts in 1..=ranks {
                 let layout = Layout::new((0..ranks).map(|rank| rank * rank / 3 % hosts));
                 for rank in 0..ranks {
-                    let mut listeners: Vec<_> = layout.listeners(rank).collect();
-                    listeners.sort_unstable();
-                    let hears = |peer: &usize| layout.informants(*peer).any(|it| it == rank);
-                    assert_eq!(listeners, (0..ranks).filter(hears).collect::<Vec<_>>());
+                    let mut receivers: Vec<_> = layout.call_receivers(rank).collect();
+                    receivers.sort_unstable();
+                    let hears = |peer: &usize| layout.call_senders(*peer).any(|it| it == rank);
+                    assert_eq!(receivers, (0..ranks).filter(hears).collect::<Vec<_>>());
                 }
                 for host in 0..layout.host_count() {
                     let runs = layout.runs(host, &Parts::Equal(1));

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::Layout;
 use super::network::{Batch, Network, Packet, pause};
+use crate::encoded_error::{decode, encode};
 use crate::engine::{Link, Message, MessageId};
 use crate::loan::Loan;
-use crate::shm::failure::{decode, encode};
 use crate::{Error, Result};
 
 /// A thread that sleeps until the network wakes it looks this often for newly posted local messages.
@@ -77,8 +77,8 @@ impl MixedLink {
         self.abort(self.as_group_error(error))
     }
 
-    /// The errors that we put on shared memory count ranks from the host's size, to tell them from
-    /// those that arose there, which count places on the host.
+    /// An error that arose on shared memory names places on the host. In one that we put there, we
+    /// add the host's size to the group's ranks, so that the two can be told apart.
     fn as_local_error(&self, error: Error) -> Error {
         let places = self.layout.neighbours(self.rank).len();
         error.renumbered(|rank| rank + places)

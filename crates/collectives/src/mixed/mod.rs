@@ -20,8 +20,9 @@ use link::MixedLink;
 pub use network::{Batch, Network, Packet};
 pub(crate) use network::{SHORT_PACKET_BYTES, pause};
 use rankwise_kernels::Simd;
-use reduce::{Staged, Workspace};
+use reduce::Workspace;
 
+use crate::algorithms::partial::Staged;
 use crate::algorithms::{self, copy};
 use crate::call::{CallDescription, Operation};
 use crate::engine::{Engine, Link};

@@ -9,7 +9,8 @@ use super::Mixed;
 use super::exchange::MAX_PAYLOAD_BYTES;
 use super::layout::Owners;
 use crate::Result;
-use crate::algorithms::{clip, partial, windows};
+use crate::algorithms::partial::{self, Staged};
+use crate::algorithms::{clip, windows};
 use crate::engine::Engine;
 use crate::rounds::{Parts, Reduction, Rounds, Route};
 use crate::staging::Scratch;
@@ -23,28 +24,6 @@ pub(super) struct Workspace {
     run: Scratch,
     /// Each host's total for one part.
     totals: Scratch,
-}
-
-/// A reduction, and the one that its two stages take.
-#[derive(Clone, Copy)]
-pub(super) struct Staged {
-    whole: Reduction,
-    stage: Reduction,
-}
-
-impl Staged {
-    pub(super) fn of(whole: Reduction) -> Option<Self> {
-        partial::stage(whole).map(|stage| Self { whole, stage })
-    }
-
-    fn widens(self) -> bool {
-        self.whole.dtype != self.stage.dtype
-    }
-
-    /// The length of `bytes` of input in the stages' type.
-    fn widened(self, bytes: usize) -> usize {
-        bytes / self.whole.dtype.size() * self.stage.dtype.size()
-    }
 }
 
 impl Mixed {

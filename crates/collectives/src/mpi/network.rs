@@ -28,7 +28,7 @@ pub(super) struct MpiNetwork {
 impl MpiNetwork {
     pub(super) fn over(comm: Comm) -> Result<Box<dyn Network>> {
         let notice = OwnedMessage::receive(&comm, SHORT_PACKET_BYTES, None, Tag::FailureNotice)?;
-        comm.runtime.keep_moving()?;
+        comm.runtime.start_progress_thread()?;
         Ok(Box::new(Self { failure_notice: Mutex::new(notice), comm }))
     }
 

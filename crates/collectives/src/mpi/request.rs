@@ -148,7 +148,7 @@ impl Drop for OwnedMessage {
     fn drop(&mut self) {
         if self.message.is_active() && self.message.runtime.is_running() {
             self.message.cancel();
-            // It fails or stays active alike if MPI cannot let go.
+            // If MPI keeps the buffer, it is leaked below.
             let _ = self.message.test();
         }
         if self.message.is_active() {

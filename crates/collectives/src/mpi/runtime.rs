@@ -16,8 +16,9 @@ use crate::{Error, Placement, Result};
 /// kills them, with whatever they had left to say.
 const FAILED_EXIT_WAIT: Duration = Duration::from_secs(2);
 
-/// MPICH over UCX's TCP hangs in `MPI_Finalize` if a rank gets through it while another is still in
-/// its last call, and so answers before it has asked. A pause outside MPI lets all leave that call.
+/// MPICH over UCX's TCP hangs in `MPI_Finalize` if one rank enters it while another is still in its
+/// last call. That other rank then serves the first one's request to close, and its own later request
+/// finds nobody. A pause outside MPI lets all ranks leave that call first.
 const MPICH_PAUSE: Duration = Duration::from_millis(250);
 
 /// The longest that the library's queued bytes wait for a call that moves them.
@@ -87,7 +88,7 @@ impl Runtime {
     /// A send can finish while its last bytes are still queued in the library, as when a socket is
     /// full. If the rank then waits on shared memory, its peer would wait for those bytes, and two
     /// hosts that do this to each other would wait for ever.
-    pub(super) fn keep_moving(&'static self) -> Result<()> {
+    pub(super) fn start_progress_thread(&'static self) -> Result<()> {
         static STARTED: OnceLock<Result<()>> = OnceLock::new();
         let advance = || {
             while self.if_usable(Library::advance).is_some() {

@@ -17,6 +17,12 @@ use crate::{Error, Result};
 /// Every engine accepts pieces of this many bytes, even where its preferred limit is lower.
 pub(crate) const GUARANTEED_PIECE_BYTES: usize = 1024;
 
+/// `bytes`, rounded down to whole cache lines but to no less than one.
+#[inline]
+pub(crate) fn whole_lines(bytes: usize) -> usize {
+    (bytes / 64).max(1) * 64
+}
+
 /// How elements are combined.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reduction {

@@ -13,9 +13,11 @@ use rankwise_kernels::Source;
 use super::layout::FAN_IN;
 use super::slots::Slots;
 use crate::Result;
+use crate::algorithms::clip;
 use crate::algorithms::copy::put;
-use crate::algorithms::{clip, partial};
-use crate::rounds::{Inbox, Reduction, Rounds, Route};
+use crate::algorithms::partial::{self, Staged};
+use crate::rounds::{Inbox, Reduction, Rounds, Route, whole_lines};
+use crate::staging::Scratch;
 
 const COLUMNS: usize = FAN_IN;
 /// An outbox holds a chunk and then one column's total, which may be of a type twice as wide.
@@ -23,8 +25,7 @@ const COLUMNS_PER_OUTBOX: usize = COLUMNS + 2;
 
 /// The plan of one call, which is the same on all ranks.
 pub(super) struct Chain {
-    whole: Reduction,
-    stage: Reduction,
+    reduction: Staged,
     ranks: usize,
     blocks: usize,
     bytes: usize,
@@ -38,9 +39,9 @@ impl Chain {
         if !slots.has_tree() {
             return None;
         }
-        let (ranks, stage) = (slots.size(), partial::stage(whole)?);
-        let column_bytes = (slots.piece_limit(Route::ToAll) / COLUMNS_PER_OUTBOX / 64).max(1) * 64;
-        let chain = Self { whole, stage, ranks, blocks: ranks / COLUMNS, bytes, column_bytes };
+        let (ranks, reduction) = (slots.size(), Staged::of(whole)?);
+        let column_bytes = whole_lines(slots.piece_limit(Route::ToAll) / COLUMNS_PER_OUTBOX);
+        let chain = Self { reduction, ranks, blocks: ranks / COLUMNS, bytes, column_bytes };
         (chain.chunks() > chain.blocks).then_some(chain)
     }
 
@@ -56,7 +57,8 @@ impl Chain {
         let block = (0..self.blocks).rfind(|&block| self.members(block).start <= rank).unwrap_or(0);
         let column = rank - self.members(block).start;
         let rows = self.members(block).len() + 1;
-        let mut scratch = vec![0u64; rows * self.widened(self.column_bytes) / size_of::<u64>()];
+        let mut scratch = Scratch::default();
+        let scratch = scratch.bytes(rows * self.reduction.widened(self.column_bytes));
         for round in 0..self.chunks() + self.blocks {
             let lagging = |lag| round.checked_sub(lag).map_or(0..0, |chunk| self.chunk(chunk));
             let (inbox, outbox) = slots.stage(Route::ToAll, COLUMNS_PER_OUTBOX * self.column_bytes);
@@ -64,7 +66,6 @@ impl Chain {
             put(&input.unwrap_or(output)[lagging(block)], pieces);
             let piece = clip(0..lagging(block + 1).len(), &self.column(column));
             if !piece.is_empty() {
-                let scratch = bytemuck::cast_slice_mut(&mut scratch);
                 self.add_block(simd, inbox, (block, column), piece, scratch, total);
             }
             slots.swap()?;
@@ -83,7 +84,7 @@ impl Chain {
         scratch: &mut [u8],
         total: &mut [u8],
     ) {
-        let (bytes, wide_bytes) = (piece.len(), self.widened(piece.len()));
+        let (bytes, wide_bytes) = (piece.len(), self.reduction.widened(piece.len()));
         let earlier =
             block.checked_sub(1).map(|block| self.total(inbox, block, column, 0..wide_bytes));
         let (sum, rows) = scratch.split_at_mut(wide_bytes);
@@ -93,16 +94,16 @@ impl Chain {
                 if wide_bytes == bytes {
                     return operand;
                 }
-                partial::prepare(self.whole, operand, row);
+                partial::prepare(self.reduction.whole, operand, row);
                 row
             });
         let sources: Vec<_> = earlier.into_iter().chain(operands).map(Source::Slice).collect();
-        let Reduction { dtype, op } = self.stage;
+        let Reduction { dtype, op } = self.reduction.stage;
         if block + 1 < self.blocks {
             simd.reduce(dtype, op, &sources, &mut total[..wide_bytes], None);
         } else {
             simd.reduce(dtype, op, &sources, sum, None);
-            partial::finish(self.whole, self.ranks, sum, &mut total[..bytes]);
+            partial::finish(self.reduction.whole, self.ranks, sum, &mut total[..bytes]);
         }
     }
 
@@ -152,10 +153,5 @@ impl Chain {
     /// Counted from the start of a chunk.
     fn column(&self, column: usize) -> Range<usize> {
         column * self.column_bytes..(column + 1) * self.column_bytes
-    }
-
-    /// The length of `bytes` of input in the type of the totals.
-    fn widened(&self, bytes: usize) -> usize {
-        bytes / self.whole.dtype.size() * self.stage.dtype.size()
     }
 }

@@ -17,7 +17,7 @@ pub(super) enum Way {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Turn {
+pub(super) enum Decision {
     /// Take this way, and [`note`](Choice::note) what it cost.
     Trial(Way),
     Settled(Way),
@@ -39,15 +39,15 @@ impl Choice {
     }
 
     #[inline]
-    pub(super) fn next(&mut self) -> Turn {
+    pub(super) fn next(&mut self) -> Decision {
         let uses = self.uses;
         self.uses = uses.wrapping_add(1);
         if uses < FIRST_TRIALS || uses % TRIAL_PERIOD < 2 {
-            Turn::Trial(if uses.is_multiple_of(2) { Way::Usual } else { Way::Other })
+            Decision::Trial(if uses.is_multiple_of(2) { Way::Usual } else { Way::Other })
         } else if self.costs[Way::Other as usize] * self.margin < self.costs[Way::Usual as usize] {
-            Turn::Settled(Way::Other)
+            Decision::Settled(Way::Other)
         } else {
-            Turn::Settled(Way::Usual)
+            Decision::Settled(Way::Usual)
         }
     }
 
@@ -64,11 +64,11 @@ mod tests {
     /// The way that is settled on after this many `uses` at these costs.
     fn settled(choice: &mut Choice, uses: u32, seconds: [f32; 2]) -> Option<Way> {
         (0..uses).fold(None, |last, _| match choice.next() {
-            Turn::Trial(way) => {
+            Decision::Trial(way) => {
                 choice.note(way, seconds[way as usize], 1);
                 last
             }
-            Turn::Settled(way) => Some(way),
+            Decision::Settled(way) => Some(way),
         })
     }
 

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use rankwise_kernels::Residence;
 
-use super::choice::{Choice, Turn, Way};
+use super::choice::{Choice, Decision, Way};
 use super::direct::Direct;
 use super::exchange::{Exchange, Pattern};
 use super::layout::{FAN_IN, PREFERRED_SLOT_BYTES};
@@ -19,7 +19,7 @@ use super::pair;
 use super::slots::Slots;
 use crate::algorithms::copy::{barrier, put};
 use crate::algorithms::{clip, peers, windows};
-use crate::rounds::{Rounds, Route};
+use crate::rounds::{Rounds, Route, whole_lines};
 use crate::{Options, Result};
 
 /// Up to this length, the plain algorithms have less to set up.
@@ -89,35 +89,36 @@ impl Copies {
         stretch: Range<usize>,
     ) -> Result<()> {
         let key = (exchange.pattern, exchange.longest.ilog2() / 2);
-        let turn = self.choices.entry(key).or_insert(Choice::new(DIRECT_MARGIN)).next();
-        let Some(direct) = self.direct.as_ref().filter(|_| turn != Turn::Settled(Way::Usual))
+        let decision = self.choices.entry(key).or_insert(Choice::new(DIRECT_MARGIN)).next();
+        let Some(direct) =
+            self.direct.as_ref().filter(|_| decision != Decision::Settled(Way::Usual))
         else {
             return self.through_slots(slots, exchange, stretch);
         };
-        if let Turn::Trial(_) = turn {
+        if let Decision::Trial(_) = decision {
             // Or the wait for a late rank would count.
             barrier(slots)?;
         }
         let start = Instant::now();
-        let is_done = match turn {
-            Turn::Trial(Way::Usual) => {
+        let is_done = match decision {
+            Decision::Trial(Way::Usual) => {
                 self.through_slots(slots, exchange, stretch.clone()).map(|()| true)
             }
             _ => direct.read(slots, exchange, &stretch),
         }?;
         // This round also keeps each sender in the call until its bytes have been read.
         let seconds = slowest(slots, is_done.then(|| start.elapsed().as_secs_f32()))?;
-        match (seconds, turn) {
+        match (seconds, decision) {
             (None, _) => {
                 self.direct = None;
                 return self.through_slots(slots, exchange, stretch);
             }
-            (Some(seconds), Turn::Trial(way)) => {
+            (Some(seconds), Decision::Trial(way)) => {
                 self.choices
                     .entry(key)
                     .and_modify(|choice| choice.note(way, seconds, stretch.len()));
             }
-            (Some(_), Turn::Settled(_)) => {}
+            (Some(_), Decision::Settled(_)) => {}
         }
         Ok(())
     }
@@ -133,10 +134,10 @@ impl Copies {
         }
         let (rank, size, limit) = (slots.rank(), slots.size(), slots.piece_limit(Route::ToAll));
         // An outbox with a piece for every peer would make them tiny, so peers take turns in batches.
-        let sharers = if exchange.pattern.is_personal() { FAN_IN.min(size - 1) } else { 1 };
-        for window in windows(stretch.len(), (limit / sharers / 64).max(1) * 64) {
+        let sharers = if exchange.pattern.differs_per_peer() { FAN_IN.min(size - 1) } else { 1 };
+        for window in windows(stretch.len(), whole_lines(limit / sharers)) {
             let window = clip(stretch.clone(), &window);
-            if exchange.pattern.is_personal() {
+            if exchange.pattern.differs_per_peer() {
                 let batch = (limit / window.len()).max(1);
                 for first in (1..size).step_by(batch) {
                     self.send_to_some(slots, exchange, &window, first..size.min(first + batch))?;

@@ -23,7 +23,7 @@ impl Pattern {
     }
 
     /// Whether a rank sends each peer other bytes.
-    pub(super) fn is_personal(self) -> bool {
+    pub(super) fn differs_per_peer(self) -> bool {
         matches!(self, Self::Scatter | Self::AllToAll)
     }
 }

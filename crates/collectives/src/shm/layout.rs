@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::failure::FailureRecord;
 use super::protocol::{Cursors, Isolated, Wakeup};
 use crate::call::CallDescription;
-use crate::rounds::{GUARANTEED_PIECE_BYTES, Route};
+use crate::rounds::{GUARANTEED_PIECE_BYTES, Route, whole_lines};
 
 /// Changes whenever the layout or the meaning of the segment does.
 const FORMAT: u64 = u64::from_be_bytes(*b"rankwis2");
@@ -133,7 +133,7 @@ impl Layout {
             (ranks, Route::ToEach) => self.chunk_bytes / ranks,
             (_, Route::ToAll) => self.chunk_bytes,
         };
-        (bytes / 64).max(1) * 64
+        whole_lines(bytes)
     }
 
     /// The end of what all ranks use alike.

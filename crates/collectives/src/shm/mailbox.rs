@@ -5,9 +5,9 @@ use std::collections::btree_map::Entry;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::backoff::Backoff;
 use super::membership::Membership;
 use super::queue::{Incoming, Outgoing, Posted};
-use super::waiting::Backoff;
 use crate::engine::{Direction, Link, Message, MessageId};
 use crate::loan::Loan;
 use crate::options::CHECK_INTERVAL;

@@ -4,15 +4,18 @@
 //! chooses a better form for the others: for long [`copies`], for a [`pair`] of ranks, and for long
 //! reductions in a large group ([`chain`]).
 
+mod backoff;
 mod chain;
 mod choice;
 mod copies;
+mod cores;
 mod direct;
 mod exchange;
-pub(crate) mod failure;
+mod failure;
 #[cfg(test)]
 mod growth;
 mod layout;
+mod liveness;
 mod mailbox;
 mod membership;
 mod one_way;
@@ -24,7 +27,6 @@ mod rendezvous;
 mod segment;
 mod slots;
 mod sync;
-mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;

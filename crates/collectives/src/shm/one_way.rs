@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rankwise_kernels::stream;
 
-use super::choice::{Choice, Turn, Way};
+use super::choice::{Choice, Decision, Way};
 
 /// Shorter copies are not worth timing.
 const LEAST_TIMED_BYTES: usize = 16 << 10;
@@ -32,8 +32,8 @@ impl OneWay {
             return copy(Way::Usual);
         }
         match self.0.next() {
-            Turn::Settled(way) => copy(way),
-            Turn::Trial(way) => {
+            Decision::Settled(way) => copy(way),
+            Decision::Trial(way) => {
                 let start = Instant::now();
                 copy(way);
                 self.0.note(way, start.elapsed().as_secs_f32(), data.len());

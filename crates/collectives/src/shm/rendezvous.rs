@@ -18,11 +18,11 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-use super::failure::{self, MAX_ENCODED_BYTES};
+use super::liveness::LivenessCheck;
 use super::membership::Membership;
 use super::protocol::SharedSlots;
 use super::segment::Segment;
-use super::waiting::LivenessCheck;
+use crate::encoded_error::{MAX_ENCODED_BYTES, decode, encode};
 use crate::options::CHECK_INTERVAL;
 use crate::{Error, Options, Result, Token, os};
 
@@ -94,7 +94,7 @@ impl JoinListener {
         if matches!(error, Error::Timeout { .. } | Error::Interrupted) {
             return;
         }
-        let (message, start) = (failure::encode(0, error), Instant::now());
+        let (message, start) = (encode(0, error), Instant::now());
         while self.expected > 0
             && start.elapsed() < LINGER.min(options.timeout)
             && self.answer(&message, &[], CHECK_INTERVAL).is_ok()
@@ -172,7 +172,7 @@ fn fetch(address: &SocketAddr, options: &Options) -> Result<File> {
     file.map(File::from).ok_or_else(|| match message {
         // The kernel drops a descriptor for which the receiver has no room.
         b"+" => Error::system("receive the group's segment")(rustix::io::Errno::MFILE),
-        _ => failure::decode(message).unwrap_or(Error::RankLost { rank: 0 }),
+        _ => decode(message).unwrap_or(Error::RankLost { rank: 0 }),
     })
 }
 

@@ -13,12 +13,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rankwise_kernels::Simd;
 
+use super::backoff::{Backoff, SPINS_PER_BURST};
+use super::cores::CoreMates;
 use super::layout::INLINE_BYTES;
+use super::liveness::LivenessCheck;
 use super::mailbox::Mailbox;
 use super::membership::Membership;
 use super::protocol::{Node, Round};
 use super::segment::Segment;
-use super::waiting::{Backoff, CoreMates, LivenessCheck, SPINS_PER_BURST};
 use crate::call::{CallDescription, Operation};
 use crate::engine::Link;
 use crate::rounds::{Inbox, Rounds, Route, traffic};

@@ -220,8 +220,10 @@ fn a_forked_workers_calls_are_refused_and_leave_the_group_sound() {
         // Rank 0 forks while that thread holds the engine.
         let (entered, has_entered) = mpsc::channel();
         let waiting = (peer == 1).then(|| {
-            let waiting =
-                world.start(move |world| entered.send(()).map(|()| world.barrier()).unwrap());
+            let waiting = world.start(move |world| {
+                entered.send(()).unwrap();
+                world.barrier()
+            });
             has_entered.recv().unwrap();
             thread::sleep(Duration::from_millis(20));
             waiting
