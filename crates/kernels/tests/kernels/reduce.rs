@@ -114,7 +114,7 @@ proptest! {
 #[test]
 fn any_byte_but_zero_is_a_true_bool() {
     let bytes = [[0, 1, 2, 2, 0, 255], [0, 2, 1, 0, 128, 4]].map(|row: [u8; 6]| row.repeat(30));
-    let untyped = bytes.clone().map(|row| Buffer::new(row.into_iter()));
+    let untyped = bytes.clone().map(Buffer::new);
     let typed = bytes.map(|row| Buffer::new(row.into_iter().map(|byte| byte.min(1))));
     for op in operators(DType::Bool) {
         for simd in Simd::available() {
