@@ -102,6 +102,26 @@ fn a_replaced_archive_is_read_again() {
 }
 
 #[test]
+fn a_watched_jobs_lines_read_the_same_however_they_were_saved() {
+    let start = json!({"schema": 1, "kind": "start", "rank": 0, "job": "job", "ranks": 1});
+    let step = |step| json!({"schema": 1, "kind": "step", "rank": 0, "step": step, "step_us": 5});
+    let read = |saving: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        let text = format!("{start}\n{}\n{}\n", step(1), step(2));
+        fs::write(folder.path().join("rank0.jsonl"), text).unwrap();
+        let mut shell = Command::new("sh");
+        shell.arg("-c").arg(format!("{saving} rank0.jsonl")).current_dir(&folder);
+        assert!(shell.status().unwrap().success());
+        open(folder.path()).unwrap().others.current().watched("job", 0..=9).unwrap()
+    };
+    let clean = read("true");
+    assert_eq!(clean["steps_in_window"], 2);
+    for saving in ["gzip", "sed -i 's/$/\r/'", "sed -i '1s/^/\u{feff}/'", "sed -i G"] {
+        assert_eq!(read(saving), clean, "{saving}");
+    }
+}
+
+#[test]
 fn a_restarted_jobs_ranks_do_not_stay_with_a_stale_file() {
     let folder = tempfile::tempdir().unwrap();
     write_trace_at(&folder.path().join("crashed0.json"), 0, 1, 1);

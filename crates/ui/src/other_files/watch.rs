@@ -10,7 +10,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::{MutexGuard, PoisonError};
 
-use rankwise_sources::Entry;
+use rankwise_schema::without_byte_order_mark;
+use rankwise_sources::{Entry, decompressed};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -44,7 +45,7 @@ pub(super) struct Logs {
     jobs: BTreeMap<String, Job>,
     /// How far each file has been read. A full file is renamed, so it is known by its first two lines.
     offsets: FxHashMap<[Vec<u8>; 2], u64>,
-    /// The files in archives and object stores that have been read. They do not grow.
+    /// The compressed files, and those in archives and object stores, that have been read. They do not grow.
     fixed: FxHashSet<PathBuf>,
 }
 
@@ -85,7 +86,7 @@ pub(super) fn is_log(head: &[u8]) -> bool {
 }
 
 fn start_of(line: &[u8]) -> Option<Line> {
-    serde_json::from_slice(line)
+    serde_json::from_slice(without_byte_order_mark(line))
         .ok()
         .filter(|line: &Line| line.kind == "start" && line.job.is_some())
 }
@@ -145,11 +146,14 @@ impl OtherFiles {
 
 impl Logs {
     fn open(&mut self, file: &Entry) -> io::Result<()> {
-        match file.on_disk() {
+        let is_compressed = file.path.extension().is_some_and(|it| it == "gz" || it == "zst");
+        match file.on_disk().filter(|_| !is_compressed) {
             Some(path) => self.read_on(BufReader::new(File::open(path)?)),
             None if self.fixed.contains(&file.path) => Ok(()),
             None => {
-                self.read_on(Cursor::new(file.read()?))?;
+                let mut text = Vec::new();
+                decompressed(file.open()?)?.read_to_end(&mut text)?;
+                self.read_on(Cursor::new(text))?;
                 self.fixed.insert(file.path.clone());
                 Ok(())
             }
@@ -174,7 +178,9 @@ impl Logs {
         lines.seek(SeekFrom::Start(*offset))?;
         while let Some(line) = next_line(&mut lines)? {
             *offset += line.len() as u64;
-            job.add(&line);
+            if !line.trim_ascii().is_empty() {
+                job.add(&line);
+            }
         }
         Ok(())
     }
