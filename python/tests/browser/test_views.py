@@ -182,6 +182,27 @@ def test_the_late_one_of_256_ranks_is_named_and_the_page_fits_a_phone(page, serv
             assert 256 < heat_map.locator("canvas").bounding_box()["width"] < 390
 
 
+def test_a_step_that_is_cut_off_changes_no_ranks_mean(page, serve, tmp_path):
+    def first_bar(folder, more_events):
+        folder.mkdir()
+        for rank in range(2):
+            write_trace(path := folder / f"{rank}.json", rank=rank, ranks=2)
+            trace = json.loads(path.read_text())
+            trace["traceEvents"] += more_events(trace["traceEvents"])
+            path.write_text(json.dumps(trace))
+        page.goto(serve(folder) + "#ranks")
+        settle(page)
+        return page.get_by_role("img", name="Rank 0 ").first.get_attribute("aria-label")
+
+    def empty_step(events):
+        last = next(event for event in events if event["name"] == "ProfilerStep#2")
+        return [last | {"name": "ProfilerStep#3", "ts": last["ts"] + last["dur"], "dur": 5}]
+
+    whole = first_bar(tmp_path / "whole", lambda _: [])
+    assert "ms" in whole
+    assert first_bar(tmp_path / "cut", empty_step) == whole
+
+
 def test_the_keyboard_reaches_views_and_definitions(page, serve):
     page.goto(serve(EXAMPLES / "balanced"))
     settle(page)

@@ -20,6 +20,8 @@ mod nsight;
 #[cfg(target_os = "linux")]
 mod outputs;
 mod predict;
+#[cfg(target_os = "linux")]
+mod record;
 mod roofline;
 #[cfg(target_os = "linux")]
 mod sources;
