@@ -20,6 +20,7 @@ ROUNDS = 3
 LARGE_TRACES = ((0.2 * GB, 0), (1 * GB, 0), (5 * GB, 0), (1 * GB, 100))
 """The size of each, and the steps that it skips between its copies."""
 JOB_RANKS = (8, 256)
+DIGESTED = ("a100-alexnet", "h100-qwen", "a100-nccl-args", "v100-nccl-54mb", "mi300-diffusion-62mb")
 
 # Each peer times itself, so that its imports do not count against it.
 PLUGIN = """
@@ -191,6 +192,22 @@ def large_jobs(trace: Path, scratch: Path) -> None:
     )
 
 
+def digests(samples: Path, scratch: Path) -> None:
+    rows: list[list[str | float]] = []
+    for name in DIGESTED:
+        trace, out = samples / f"{name}.json.gz", scratch / name
+        measure([rankwise(), "digest", trace, "--out", out])
+        text = len(gzip.decompress(trace.read_bytes()))
+        digest = sum(file.stat().st_size for file in out.rglob("*.digest"))
+        rows.append([f"`{name}`", text / 1e3, digest / 1e3, text / digest])
+    section(
+        "Digests",
+        "Each row is a public trace, and the file that `rankwise digest` makes of it.",
+        ["Trace", "Text, kB", "Digest, kB", "Ratio"],
+        rows,
+    )
+
+
 def main() -> None:
     samples = corpus() / "traces/single"
     rankwise()
@@ -198,6 +215,7 @@ def main() -> None:
         beside_peers(samples / "v100-nccl-54mb.json.gz", Path(scratch))
         large_traces(samples / "v100-nccl-54mb.json.gz", Path(scratch))
         large_jobs(samples / "a100-nccl-args.json.gz", Path(scratch))
+        digests(samples, Path(scratch))
 
 
 if __name__ == "__main__":

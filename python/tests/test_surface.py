@@ -15,7 +15,7 @@ import torch
 FIXTURE = Path(__file__).parent / "fixtures" / "released-names.json"
 MODULES = ["rankwise", "rankwise.torch", "rankwise.horovod", "rankwise.horovod.elastic"]
 PROTOCOLS = {"__init__", "_repr_html_"}
-# The first release had classes under these names, which only raised NotImplementedError.
+# Released names whose classes only raised NotImplementedError.
 STAND_INS = {
     f"rankwise.horovod.{name}"
     for name in [

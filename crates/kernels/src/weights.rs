@@ -27,7 +27,7 @@ const SMALLEST_SQUARED_NORM: f64 = f64::from_bits((1023 - 511) << 52);
 #[derive(Clone, Copy, Debug)]
 pub struct Weights {
     values: [f64; MAX_ADASUM_SOURCES],
-    /// Whether the sum can be taken in f32, which is twice as fast, with no visible loss.
+    /// Whether the sum can be taken in f32, which is faster, with no visible loss.
     single_precision: bool,
 }
 

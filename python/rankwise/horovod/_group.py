@@ -151,6 +151,6 @@ class Group:
         for subgroup in self._subgroups.values():
             subgroup.close()
         while self._groups:
-            # Gloo closes its connections when the last reference goes. It once had no `shutdown`.
+            # Gloo closes its connections when the last reference goes. Older ones lack `shutdown`.
             with contextlib.suppress(AttributeError):
                 self._groups.popitem()[1][1].shutdown()
