@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use console::style;
 use rankwise_analysis::across::BaselineSplit;
 use rankwise_analysis::rank::StepReport;
-use rankwise_analysis::{RankReport, Run};
+use rankwise_analysis::{Finding, RankReport, Run};
 use rankwise_schema::printable;
 
 use crate::terminal::units::{self, counted, percent, time};
@@ -19,6 +19,10 @@ use crate::terminal::{self, Align, Grid, names};
 
 const SCREEN_LINES: usize = 40;
 const MOST_RANKS: usize = 4;
+/// A fault of some ranks goes before a larger cost of the job's design, such as a bubble, which the
+/// account's rows show well enough.
+const FAULT_WEIGHT: f64 = 3.0;
+
 /// How much of each list is shown.
 #[derive(Clone, Copy)]
 struct Layout {
@@ -53,6 +57,20 @@ pub(super) fn write(out: &mut impl Write, runs: &[Run]) -> io::Result<()> {
         }
     }
     out.write_all(&page)
+}
+
+/// The places of the `most` findings to show, in order. The first always stays.
+fn most_urgent(findings: &[Finding], most: usize) -> Vec<usize> {
+    let urgency = |place: &usize| {
+        let finding = &findings[*place];
+        let weight = if finding.ranks.is_empty() { 1.0 } else { FAULT_WEIGHT };
+        weight * finding.stake_us_per_step.unwrap_or(0.0)
+    };
+    let mut places: Vec<_> = (0..findings.len()).collect();
+    places.get_mut(1..).unwrap_or_default().sort_by(|a, b| urgency(b).total_cmp(&urgency(a)));
+    places.truncate(most);
+    places.sort_unstable();
+    places
 }
 
 struct Screen<'a, W> {
@@ -126,14 +144,18 @@ impl<W: Write> Screen<'_, W> {
     }
 
     fn findings(&mut self, run: &Run) -> io::Result<()> {
-        let most = self.layout.findings;
-        let about = match run.findings.len() {
-            0 => "nothing stands out".to_owned(),
-            all if all <= most => String::new(),
-            all => format!("the {most} largest of {all}; --table findings has all"),
+        let (most, all) = (self.layout.findings, run.findings.len());
+        let shown = most_urgent(&run.findings, most);
+        let about = match shown.last() {
+            None => "nothing stands out".to_owned(),
+            _ if all <= most => String::new(),
+            Some(last) if last + 1 == most => {
+                format!("the {most} largest of {all}; --table findings has all")
+            }
+            Some(_) => format!("{most} of {all}; --table findings has all"),
         };
         self.heading("Findings", &about)?;
-        for (number, finding) in (1..=most).zip(&run.findings) {
+        for (number, finding) in shown.iter().map(|&place| (place + 1, &run.findings[place])) {
             let advice = format!("{} (See --table {}.)", finding.advice, finding.table);
             terminal::write_finding(self.out, number, &finding.evidence, &advice)?;
         }
@@ -291,4 +313,25 @@ fn setup(run: &Run) -> Vec<String> {
         }),
     ];
     facts.into_iter().filter(|fact| !fact.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_of_some_ranks_is_shown_before_a_somewhat_larger_cost_of_all() {
+        let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/slow-loader");
+        let runs = rankwise_analysis::analyze(example, &Default::default()).unwrap().runs;
+        let finding = |stake_us, ranks: &[u32]| {
+            let mut finding = runs[0].findings[0].clone();
+            (finding.stake_us_per_step, finding.ranks) = (Some(stake_us), ranks.to_vec());
+            finding
+        };
+        let shown = |fault_us| {
+            most_urgent(&[finding(90.0, &[]), finding(80.0, &[]), finding(fault_us, &[5])], 2)
+        };
+        assert_eq!((shown(70.0), shown(10.0)), (vec![0, 2], vec![0, 1]));
+        assert_eq!(most_urgent(&[], 2), [0; 0]);
+    }
 }
