@@ -28,6 +28,8 @@ pub(crate) struct Communication {
     /// What was added to the numbers of each rank's found steps, so that they agree.
     pub(crate) step_shifts: Vec<u64>,
     pub(crate) clocks: Vec<Clock>,
+    /// The name of each rank's host.
+    pub(crate) hosts: Vec<Option<String>>,
     /// Calls that ranks issued and that their traces do not show being carried out.
     pub(crate) unfinished_calls: usize,
 }
@@ -76,6 +78,7 @@ impl Communication {
             cut_off: cut_off_steps(ranks, options),
             clocks: ranks.iter().zip(&offsets).map(clock).collect(),
             unfinished_calls: ranks.iter().map(|(_, activity)| activity.unfinished).sum(),
+            hosts: ranks.iter().map(|(_, activity)| activity.host_name.clone()).collect(),
             step_shifts,
             groups,
             collectives,

@@ -31,6 +31,7 @@ mod stragglers;
 mod stretches;
 #[cfg(test)]
 pub(crate) mod tests;
+mod unseen;
 mod warnings;
 
 pub(crate) use account::Moment;

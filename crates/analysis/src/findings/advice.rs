@@ -1,9 +1,9 @@
 //! What to try against a loss, in the terms of the job's own parallelism and framework.
 
-use super::Job;
+use super::{Job, LARGE};
 use crate::across::{GroupRole, Loss, Moment, Phase};
 use crate::vocabulary::{Flag, Framework, Meaning, Parallelism, Subject};
-use crate::{Cause, RankReport};
+use crate::{Cause, RankReport, units};
 
 pub(super) fn of(job: &Job, loss: &Loss) -> String {
     let general = match loss.cause {
@@ -50,7 +50,7 @@ pub(super) fn of(job: &Job, loss: &Loss) -> String {
             "Other ranks do not run that operator. Run it less often, or share its work out among the ranks."
         }
         Cause::SlowRank if job.has_shapes() => {
-            "Its inputs do not explain that, so check whether its device or host is throttled, shared or faulty. \
+            "Its inputs do not explain the delay, so check whether its device or host is throttled, shared or faulty. \
              Moving the rank to another device confirms it."
         }
         Cause::SlowRank => {
@@ -82,7 +82,9 @@ pub(super) fn of(job: &Job, loss: &Loss) -> String {
         Cause::RedundantGradientSync => {
             "Reduce them once, after the last pass. Most wrappers have a no_sync() context for the other passes."
         }
-        Cause::ExposedTransfer => exposed_transfer(job, loss),
+        Cause::ExposedTransfer => {
+            return exposed_transfer(job, loss).to_owned() + &links(job, loss);
+        }
         Cause::UnseenRanks if !job.lacks_ranks() => {
             "Record the same steps on all ranks, with record_shapes=True, which gives the peers of messages."
         }
@@ -168,7 +170,11 @@ fn data_loading(job: &Job, loss: &Loss) -> &'static str {
 }
 
 fn untraced(loss: &Loss) -> String {
+    let (seen, steps) = loss.evidence.steps;
     let guess = match loss.evidence.moment {
+        _ if loss.ranks.is_empty() && 2 * seen < steps => {
+            "A pause in only some steps is often Python's garbage collector, logging or a checkpoint. "
+        }
         Some(Moment::Before(Phase::Forward | Phase::DataLoading)) => {
             "That is where a batch is usually made. "
         }
@@ -221,9 +227,30 @@ fn exposed_transfer(job: &Job, loss: &Loss) -> &'static str {
             "Lower bucket_cap_mb so that transfers start earlier in backward, accumulate gradients under no_sync(), or compress them with a communication hook."
         }
         _ => {
-            "Issue calls with async_op=True and wait only where the result is needed, or do more work per call."
+            "Where calls block, issue them with async_op=True and wait only for the results. Otherwise start them earlier, or do more work per call."
         }
     }
+}
+
+/// Without a baseline, a link that slows all calls alike looks like any other transfer.
+fn links(job: &Job, loss: &Loss) -> String {
+    let (mut bytes, mut us) = (0.0, 0.0);
+    for call in job.calls.collectives.iter().filter(|call| !call.is_small()) {
+        let group = &job.calls.groups[call.group];
+        if let Some((gbps, transfer_us)) = call.busbw_gbps.zip(call.transfer_us)
+            && group.size == Some(call.members.len() as u32)
+            && loss.evidence.role.is_none_or(|role| group.role == Some(role))
+        {
+            (bytes, us) = (bytes + gbps * 1e3 * transfer_us, us + transfer_us);
+        }
+    }
+    if us == 0.0 || loss.step_share < 2.0 * LARGE || job.baseline.is_some() {
+        return String::new();
+    }
+    format!(
+        " Those calls move {}/s over each link; if yours should carry more, check them with `rankwise bench --matrix`.",
+        units::bytes(bytes / us * 1e6)
+    )
 }
 
 fn exposed_copies(job: &Job) -> &'static str {

@@ -1,7 +1,9 @@
 //! Findings about useful work that could be faster. docs/roofline.md explains their estimates.
 
+use rustc_hash::FxHashSet;
+
 use super::{Finding, FindingCode, Job, NOTABLE, capitalised, shortened};
-use crate::across::rank_list;
+use crate::across::{Change, rank_list};
 use crate::rank::roofline::{
     Efficiency, Inefficiencies, Inefficiency, Precision, SlowKernels, slow_kernels,
 };
@@ -183,7 +185,13 @@ pub(super) fn add_slow_kernels(job: &Job, findings: &mut Vec<Finding>) {
             slow.extract_if(.., |slow| finding.ranks.contains(&slow.rank)).collect();
         if let Some(evidence) = in_words(&named) {
             finding.evidence += &format!(" {evidence}");
-            finding.advice.insert_str(0, "First check those devices' clocks, temperatures and power limits. If they are sound, the stage is heavier. ");
+            let repaired = Change { stragglers: Some(FxHashSet::default()), ..Change::default() };
+            let check = format!(
+                "First check those devices' clocks, temperatures and power limits: with that stage as fast as the others, \
+                 a step is predicted to take {}. If they are sound, the stage is heavier. ",
+                units::time(job.model.predicted_us(&repaired, job.account))
+            );
+            finding.advice.insert_str(0, &check);
         }
     }
     findings.extend(in_words(&slow).map(|evidence| {

@@ -9,6 +9,8 @@ use crate::{Cause, units};
 
 /// A phase or an event that holds this share of a loss is where the loss is.
 const MOST: f64 = 0.7;
+/// Ranks that cost this many times the worst one's delay are late at different times.
+const TAKING_TURNS: f64 = 1.5;
 
 pub(super) fn of(job: &Job, loss: &Loss) -> String {
     match loss.late_us_per_step {
@@ -62,8 +64,10 @@ fn of_late_ranks(job: &Job, loss: &Loss, late_us: f64) -> String {
     if (loss.us_per_step / late_us - 1.0).abs() < 0.02 {
         format!("{who} {verb} {late} late {when}, {why}; the other ranks wait {share} of the step.")
     } else {
+        let take_turns = loss.ranks.len() > 1 && loss.us_per_step > TAKING_TURNS * late_us;
+        let cost = if take_turns { "Their delays add up, and cost" } else { "That costs" };
         format!(
-            "{who} {verb} {late} late {when}, {why}. That costs the job {}.",
+            "{who} {verb} {late} late {when}, {why}. {cost} the job {}.",
             job.of_each_step(loss.us_per_step)
         )
     }
@@ -182,8 +186,15 @@ fn of_job(job: &Job, loss: &Loss) -> String {
                 .pipeline
                 .map(|_| format!(" {} has a bubble too.", pipeline(job)))
                 .unwrap_or_default();
+            let routing = job.calls.busy_unseen_ranks().map(|(ranks, ratio)| {
+                format!(
+                    " The all-to-alls send up to {ratio:.1} times the mean to {} among them, which points at uneven routing.",
+                    rank_list(ranks),
+                )
+            });
+            let routing = routing.unwrap_or_default();
             format!(
-                "Calls take longer than their size explains, which costs {cost}. That is most likely waiting for ranks that have no trace.{pipeline}"
+                "Calls take longer than their size explains, which costs {cost}. That is most likely waiting for ranks that have no trace.{routing}{pipeline}"
             )
         }
         Cause::LaunchOverhead => {

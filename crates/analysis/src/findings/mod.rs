@@ -8,6 +8,7 @@ mod devices;
 mod efficiency;
 mod evidence;
 mod losses;
+mod slow_groups;
 #[cfg(test)]
 mod tests;
 mod transfers;

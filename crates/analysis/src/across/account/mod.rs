@@ -41,6 +41,9 @@ pub struct Account {
     /// The waiting for ranks without a trace that no traced delay explains.
     #[serde(skip)]
     pub(super) unseen_us: f64,
+    /// The part of that waiting which is a pipeline's bubble.
+    #[serde(skip)]
+    pub(super) unseen_bubble_us: f64,
 }
 
 /// The time that one cause costs.
@@ -188,13 +191,12 @@ impl Account {
         let (mut by_cause, mut remainder) = waiting::charge(model, &totals, has_stages);
         let bubble_share = remainder / (remainder + totals.useful).max(f64::MIN_POSITIVE);
         let unseen_us = by_cause[Cause::UnseenRanks as usize];
-        if let Some(schedule) = schedule {
-            // Waiting for a stage that has no trace is first of all the bubble.
-            let bubble =
-                (totals.useful * schedule.usual_bubble() - remainder).clamp(0.0, unseen_us);
-            by_cause[Cause::UnseenRanks as usize] -= bubble;
-            remainder += bubble;
-        }
+        // Waiting for a stage that has no trace is first of all the bubble.
+        let unseen_bubble_us = schedule.map_or(0.0, |schedule| {
+            (totals.useful * schedule.usual_bubble() - remainder).clamp(0.0, unseen_us)
+        });
+        by_cause[Cause::UnseenRanks as usize] -= unseen_bubble_us;
+        remainder += unseen_bubble_us;
         let last = if schedule.is_some() { Cause::PipelineBubble } else { Cause::Unexplained };
         by_cause[last as usize] += remainder;
 
@@ -224,6 +226,7 @@ impl Account {
                 .collect(),
             remainder: Some((last, remainder)),
             unseen_us,
+            unseen_bubble_us,
         };
         let pipeline = schedule.map(|schedule| {
             let is_whole =

@@ -27,6 +27,9 @@ pub(super) struct Totals {
 pub(super) fn charge(model: &Model, totals: &Totals, is_pipeline: bool) -> (ByCause, f64) {
     let mut losses = totals.own;
     if totals.waiting <= NEGLIGIBLE * totals.step {
+        let queued = queued_behind_unseen_us(model, totals);
+        losses[Cause::ExposedTransfer as usize] -= queued;
+        losses[Cause::UnseenRanks as usize] += queued;
         return (losses, 0.0);
     }
     let (gains, least_step) = gains(model, totals);
@@ -53,6 +56,18 @@ pub(super) fn charge(model: &Model, totals: &Totals, is_pipeline: bool) -> (ByCa
         .into_iter()
         .for_each(|(cause, claim)| losses[cause as usize] += shared * claim / claimed);
     (losses, shared * remainder / claimed)
+}
+
+/// The transfers that are exposed only because an earlier call waited for a rank without a trace.
+fn queued_behind_unseen_us(model: &Model, totals: &Totals) -> f64 {
+    let [unseen, exposed] =
+        [Cause::UnseenRanks, Cause::ExposedTransfer].map(|cause| totals.own[cause as usize]);
+    if unseen.min(exposed) <= NEGLIGIBLE * totals.step {
+        return 0.0;
+    }
+    let step = |fixed| model.mean_step_us(&Change::fixing(fixed));
+    let gain = step(Causes::default()) - step(Causes::default().with(Cause::UnseenRanks));
+    (gain - unseen).clamp(0.0, exposed)
 }
 
 /// What fixing each cause that matters gains, and the step that is left.

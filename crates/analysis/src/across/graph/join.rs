@@ -1,6 +1,5 @@
 //! Joins the ranks' graphs at their calls.
 
-use std::cell::LazyCell;
 use std::sync::Arc;
 
 use rankwise_schema::Collective;
@@ -11,7 +10,8 @@ use super::rank::CallPlace;
 use super::{CallPart, Graph, Node, NodeId, RankGraph, RankNodes, StepNodes, limits};
 use crate::Warning;
 use crate::across::matching::CLOCK_TOLERANCE;
-use crate::across::{Clock, Communication, MatchedCall, Work, mean, median};
+use crate::across::unseen::{Needed, Transfers};
+use crate::across::{Clock, Communication, MatchedCall, Work, mean};
 
 /// The graph while it grows.
 #[derive(Default)]
@@ -45,51 +45,19 @@ impl Graph {
         let places: Vec<_> = (ranks.into_iter().zip(&run.clocks))
             .map(|((rank, is_compared), clock)| joiner.add_rank(rank, is_compared, clock))
             .collect();
-        let usual = LazyCell::new(|| usual_transfers(run));
+        let (transfers, mut needed) = (Transfers::new(run), FxHashMap::<_, Needed>::default());
         for call in run.all_calls() {
             let ends = joiner.add_call(call, &places);
-            let incomplete = kind_of(run, call).filter(|kind| call.members.len() < kind.0 as usize);
-            // A message's time is mostly waiting, so that is the better guess where its size is unknown.
-            let is_lone = call.op == Some(Collective::Send) && call.members.len() == 1;
-            if let Some(transfer_us) =
-                incomplete.and_then(|kind| usual.get(&kind).copied()).or(is_lone.then_some(0.0))
-            {
-                for end in ends {
-                    let known = joiner.graph.seen_transfers.entry(end).or_default();
-                    *known = known.max(transfer_us);
-                }
+            if let Some(of_call) = transfers.needed(call) {
+                ends.into_iter().for_each(|end| needed.entry(end).or_default().add(of_call));
             }
         }
+        joiner.graph.seen_transfers = needed.into_iter().map(|(end, it)| (end, it.us())).collect();
         let Joiner { mut graph, edges, step_numbers, .. } = joiner;
         graph.step_count = step_numbers.len();
         graph.connect(edges);
         graph
     }
-}
-
-/// What makes calls take equally long: the size of their group, their operation and their bytes.
-type CallKind = (u32, Option<Collective>, Option<u64>);
-
-fn kind_of(run: &Communication, call: &MatchedCall) -> Option<CallKind> {
-    let size = if call.op == Some(Collective::Send) { 2 } else { run.groups[call.group].size? };
-    (call.bytes.is_some() || call.op == Some(Collective::Barrier))
-        .then_some((size, call.op, call.bytes))
-}
-
-/// What a call of each kind needs: the median among those whose ranks all have a trace, or else the least
-/// of all. What a call with unseen ranks takes beyond that is most likely waiting.
-fn usual_transfers(run: &Communication) -> FxHashMap<CallKind, f64> {
-    let mut transfers = FxHashMap::<CallKind, [Vec<f64>; 2]>::default();
-    for call in run.all_calls() {
-        if let Some((kind, us)) = kind_of(run, call).zip(call.transfer_us) {
-            transfers.entry(kind).or_default()[usize::from(call.members.len() < kind.0 as usize)]
-                .push(us);
-        }
-    }
-    let usual = |[whole, part]: [Vec<f64>; 2]| {
-        if whole.is_empty() { part.into_iter().fold(f64::MAX, f64::min) } else { median(whole) }
-    };
-    transfers.into_iter().map(|(kind, times)| (kind, usual(times))).collect()
 }
 
 impl Joiner {

@@ -1,6 +1,6 @@
 //! How a change acts on the graph's nodes.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Cause;
 use crate::across::balance::{Balance, Levelling};
@@ -27,6 +27,8 @@ pub(crate) struct Change {
     pub(crate) network_speedup: f64,
     /// A further factor, for the calls whose time is nearly all latency.
     pub(crate) small_call_speedup: f64,
+    /// What single transfers are multiplied by.
+    pub(crate) transfer_scales: FxHashMap<NodeId, f64>,
     pub(crate) baseline_network: bool,
     pub(crate) phase_speedups: [f64; Phase::ALL.len()],
     /// Whether the scales that the scenario's named speedups left in the nodes apply.
@@ -41,6 +43,7 @@ impl Default for Change {
             stragglers: None,
             network_speedup: 1.0,
             small_call_speedup: 1.0,
+            transfer_scales: FxHashMap::default(),
             baseline_network: false,
             phase_speedups: [1.0; Phase::ALL.len()],
             named_speedups: false,
@@ -66,6 +69,13 @@ impl Change {
 }
 
 impl Model {
+    /// Multiplies each call's transfer by what `scale` gives for its group and its bytes.
+    pub(crate) fn scaling_transfers(&self, scale: impl Fn(usize, u64) -> Option<f64>) -> Change {
+        let parts = self.graph.ranks.iter().flat_map(|rank| &rank.calls);
+        let scaled = parts.filter_map(|it| Some((it.place.end, scale(it.group, it.bytes?)?)));
+        Change { transfer_scales: scaled.collect(), ..Change::default() }
+    }
+
     /// The mean of the predicted steps.
     pub(crate) fn predicted_us(&self, change: &Change, account: &Account) -> f64 {
         mean(self.predicted_steps(change, account).into_iter().map(|(_, us)| us))
@@ -115,10 +125,11 @@ impl Model {
                 steps = least;
             }
         }
-        steps
-            .into_iter()
-            .map(|step| (step.0, less(step, account.remainder_us(change.fixed))))
-            .collect()
+        // Re-timing without the waiting for stages that have no trace took the bubble out too.
+        let bubble_us =
+            if change.fixed.has(Cause::UnseenRanks) { account.unseen_bubble_us } else { 0.0 };
+        let gain_us = account.remainder_us(change.fixed) - bubble_us;
+        steps.into_iter().map(|step| (step.0, less(step, gain_us))).collect()
     }
 
     /// Every covered step of every rank, with its length after a change.
@@ -167,13 +178,16 @@ impl Model {
     fn transfer_scale(&self, id: NodeId, is_fixed: bool, change: &Change) -> f64 {
         let graph = &self.graph;
         let unseen = graph.unseen_share(id);
-        let kept = [(is_fixed, 1.0 - unseen), (change.fixed.has(Cause::UnseenRanks), unseen)];
+        let is_fused = change.small_call_speedup != 1.0 && graph.small_transfers.contains(&id);
+        let speedup =
+            change.network_speedup * if is_fused { change.small_call_speedup } else { 1.0 };
+        // A faster network does not make a rank without a trace come sooner.
+        let moving = (1.0 - unseen) * change.transfer_scales.get(&id).unwrap_or(&1.0) / speedup;
+        let kept = [(is_fixed, moving), (change.fixed.has(Cause::UnseenRanks), unseen)];
         let kept: f64 = kept.iter().filter(|(is_fixed, _)| !is_fixed).map(|(_, share)| share).sum();
         let baseline = change.baseline_network.then(|| graph.baseline_scales.get(&id)).flatten();
-        let is_fused = change.small_call_speedup != 1.0 && graph.small_transfers.contains(&id);
         let is_even = change.balanced || change.fixed.has(Cause::UnevenRouting);
         let routed = is_even.then(|| graph.routed_scales.get(&id)).flatten();
         kept * routed.unwrap_or(&1.0) * baseline.unwrap_or(&1.0)
-            / (change.network_speedup * if is_fused { change.small_call_speedup } else { 1.0 })
     }
 }

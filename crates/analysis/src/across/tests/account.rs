@@ -149,9 +149,10 @@ fn a_missing_trace_does_not_hide_a_slow_rank_that_has_one() {
 
 /// One step of two stages, whose passes and messages take a millisecond each. A rank's program has `F` and `B`
 /// for its passes, `>` for a send, `<` for a receive, and a space where it waits.
-fn pipeline(programs: [&str; 2]) -> Run {
+fn stages(programs: [&str; 2], world_size: u32, description: &str) -> Vec<WrittenTrace> {
     let of_rank = |(rank, program): (u32, &str)| {
-        let mut trace = WrittenTrace::of_rank(rank, 2).step(1, 0..1000 * program.len() as i64 + 10);
+        let mut trace =
+            WrittenTrace::of_rank(rank, world_size).step(1, 0..1000 * program.len() as i64 + 10);
         let mut waiting = 0;
         for (at, action) in (10..).step_by(1000).zip(program.chars()) {
             trace = match action {
@@ -168,6 +169,7 @@ fn pipeline(programs: [&str; 2]) -> Run {
                         if action == '>' { ("send", "Dst Rank") } else { ("recv", "Src Rank") };
                     let mut args = described(name, "0", &[0, 1], 1 << 20);
                     args[peer] = json!(1 - rank);
+                    args["Process Group Description"] = json!(description);
                     trace.described_kernel(args, at - waiting..at + 990)
                 }
             };
@@ -175,13 +177,15 @@ fn pipeline(programs: [&str; 2]) -> Run {
         }
         trace
     };
-    run_of((0..).zip(programs).map(of_rank))
+    (0..).zip(programs).map(of_rank).collect()
 }
 
 #[test]
 fn a_schedule_that_turns_back_has_two_chunks_and_half_the_microbatches() {
     let shape = |programs| {
-        pipeline(programs).pipeline.map(|found| (found.stages, found.microbatches, found.chunks))
+        run_of(stages(programs, 2, "undefined"))
+            .pipeline
+            .map(|found| (found.stages, found.microbatches, found.chunks))
     };
     assert_eq!(shape(["F>F>   < B<B", " < <FBF>B > "]), Some((2, 2, 1)));
     assert_eq!(shape(["F>  <FB>  <B", " <FF>  <BB> "]), Some((2, 1, 2)));
@@ -203,5 +207,24 @@ fn waiting_for_one_of_gloos_messages_is_no_transfer_however_late_its_spans_open_
         let [sender, receiver] = [0, 1].map(|rank| &run.account.ranks[rank]);
         assert!(receiver.waiting_us > 29_900.0, "{receiver:?}");
         assert!(sender.useful_us > 40_000.0, "{sender:?}");
+    }
+}
+
+#[test]
+fn the_bubble_of_a_stage_without_a_trace_is_gained_once_and_by_its_own_fix() {
+    let gain_and_loss = |fixes: &[Cause]| {
+        let scenario = Scenario { fixes: fixes.to_vec(), ..Scenario::default() };
+        let first_stage = stages(["F>F>        <B<B", ""], 4, "PIPELINE_MODEL_PARALLEL_GROUP")
+            .into_iter()
+            .take(1);
+        let run =
+            run_with(first_stage, &Options { scenario: Some(scenario), ..Options::default() });
+        let losses = fixes.iter().map(|&cause| run.account.loss(cause).unwrap().us_per_step);
+        let prediction = run.prediction.as_ref().unwrap();
+        [prediction.measured_step_us - prediction.predicted_step_us, losses.sum()]
+    };
+    for fixes in [&[UnseenRanks][..], &[PipelineBubble], &[UnseenRanks, PipelineBubble]] {
+        let [gain, loss] = gain_and_loss(fixes);
+        assert!((gain - loss).abs() < 100.0, "{fixes:?} gains {gain} of {loss}");
     }
 }

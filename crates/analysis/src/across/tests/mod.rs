@@ -4,6 +4,7 @@ mod account;
 mod baseline;
 mod calls;
 mod groups;
+mod links;
 mod matching;
 mod schedule;
 mod stragglers;
