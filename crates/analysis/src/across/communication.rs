@@ -1,5 +1,7 @@
 //! Joins the ranks' calls: sorts them into groups, matches them, aligns the clocks and takes their figures.
 
+use std::collections::BTreeSet;
+
 use std::mem;
 use std::sync::Arc;
 
@@ -35,6 +37,12 @@ pub(crate) struct Communication {
 }
 
 impl Communication {
+    /// The hosts of a call's traced ranks; none if one of their traces does not name its host.
+    pub(crate) fn hosts_of(&self, call: &MatchedCall) -> BTreeSet<&str> {
+        let hosts = call.members.iter().map(|member| self.hosts[member.index].as_deref());
+        hosts.collect::<Option<_>>().unwrap_or_default()
+    }
+
     /// Takes the calls out of `ranks`. Also returns the figures of all steps, by rank.
     pub(super) fn new(
         ranks: &mut TracedRanks,

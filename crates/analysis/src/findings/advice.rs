@@ -1,9 +1,9 @@
 //! What to try against a loss, in the terms of the job's own parallelism and framework.
 
-use super::{Job, LARGE};
+use super::{Job, transfers};
 use crate::across::{GroupRole, Loss, Moment, Phase};
 use crate::vocabulary::{Flag, Framework, Meaning, Parallelism, Subject};
-use crate::{Cause, RankReport, units};
+use crate::{Cause, RankReport};
 
 pub(super) fn of(job: &Job, loss: &Loss) -> String {
     let general = match loss.cause {
@@ -83,7 +83,7 @@ pub(super) fn of(job: &Job, loss: &Loss) -> String {
             "Reduce them once, after the last pass. Most wrappers have a no_sync() context for the other passes."
         }
         Cause::ExposedTransfer => {
-            return exposed_transfer(job, loss).to_owned() + &links(job, loss);
+            return exposed_transfer(job, loss).to_owned() + &transfers::about_links(job, loss);
         }
         Cause::UnseenRanks if !job.lacks_ranks() => {
             "Record the same steps on all ranks, with record_shapes=True, which gives the peers of messages."
@@ -230,27 +230,6 @@ fn exposed_transfer(job: &Job, loss: &Loss) -> &'static str {
             "Where calls block, issue them with async_op=True and wait only for the results. Otherwise start them earlier, or do more work per call."
         }
     }
-}
-
-/// Without a baseline, a link that slows all calls alike looks like any other transfer.
-fn links(job: &Job, loss: &Loss) -> String {
-    let (mut bytes, mut us) = (0.0, 0.0);
-    for call in job.calls.collectives.iter().filter(|call| !call.is_small()) {
-        let group = &job.calls.groups[call.group];
-        if let Some((gbps, transfer_us)) = call.busbw_gbps.zip(call.transfer_us)
-            && group.size == Some(call.members.len() as u32)
-            && loss.evidence.role.is_none_or(|role| group.role == Some(role))
-        {
-            (bytes, us) = (bytes + gbps * 1e3 * transfer_us, us + transfer_us);
-        }
-    }
-    if us == 0.0 || loss.step_share < 2.0 * LARGE || job.baseline.is_some() {
-        return String::new();
-    }
-    format!(
-        " Those calls move {}/s over each link; if yours should carry more, check them with `rankwise bench --matrix`.",
-        units::bytes(bytes / us * 1e6)
-    )
 }
 
 fn exposed_copies(job: &Job) -> &'static str {

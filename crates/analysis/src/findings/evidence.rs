@@ -194,7 +194,7 @@ fn of_job(job: &Job, loss: &Loss) -> String {
             });
             let routing = routing.unwrap_or_default();
             format!(
-                "Calls take longer than their size explains, which costs {cost}. That is most likely waiting for ranks that have no trace.{routing}{pipeline}"
+                "Calls take longer than their size explains, which costs {cost}. That is most likely waiting for ranks that have no trace, or else a network whose speed varies.{routing}{pipeline}"
             )
         }
         Cause::LaunchOverhead => {

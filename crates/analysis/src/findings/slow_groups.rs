@@ -6,7 +6,7 @@ use rankwise_schema::Collective;
 
 use super::losses::Fix;
 use super::transfers::{Reason, is_much};
-use super::{Finding, FindingCode, Job, shortened};
+use super::{Finding, FindingCode, Job, NOTABLE, shortened};
 use crate::across::{Communication, LATENCY_BOUND_BYTES, Loss, MatchedCall, median, rank_list};
 use crate::units;
 
@@ -114,6 +114,10 @@ pub(super) fn find(job: &Job, loss: &Loss) -> Option<Reason> {
     let change = job
         .model
         .scaling_transfers(|group, bytes| scales.get(&(group, size_class(bytes))).copied());
+    // Slow calls that computing hides are not why the others are exposed.
+    if job.step_us - job.model.predicted_us(&change, job.account) < NOTABLE * job.step_us {
+        return None;
+    }
     let finding =
         Finding::new(FindingCode::SlowLink, loss.cause, "collectives", evidence, advice).on(ranks);
     Some((excess, finding, Fix { words: "With that link as fast as the others", change }))
@@ -130,7 +134,7 @@ fn compared(run: &Communication) -> Vec<Calls<'_>> {
             && call.step.is_some()
         {
             // A pipeline has to cross hosts somewhere, so that is no fault of the stages that do.
-            let span = (call.op == Some(Collective::Send)).then(|| hosts_of(run, call).len());
+            let span = (call.op == Some(Collective::Send)).then(|| run.hosts_of(call).len());
             let kind =
                 (call.op_name(), size_class(bytes), group.size, group.role, group.library, span);
             kinds.entry(kind).or_default().entry(call.group).or_default().push(call);
@@ -162,13 +166,8 @@ fn summed<'a>(run: &'a Communication, calls: &[&'a MatchedCall]) -> Calls<'a> {
         us: median(calls.iter().filter_map(|call| call.transfer_us)),
         usual_us: None,
         is_slow_for_its_span: false,
-        hosts: hosts_of(run, calls[0]),
+        hosts: run.hosts_of(calls[0]),
     }
-}
-
-fn hosts_of<'a>(run: &'a Communication, call: &MatchedCall) -> BTreeSet<&'a str> {
-    let hosts = call.members.iter().map(|member| run.hosts[member.index].as_deref());
-    hosts.collect::<Option<_>>().unwrap_or_default()
 }
 
 /// The only value that is in all of `sets`.

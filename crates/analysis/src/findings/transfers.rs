@@ -1,9 +1,11 @@
 //! Reasons why transfers may be exposed: there are too many small ones, or they are slower than they should be.
 
+use std::collections::BTreeMap;
+
 use super::losses::Fix;
-use super::{Finding, FindingCode, Job, NOTABLE, slow_groups};
+use super::{Finding, FindingCode, Job, LARGE, NOTABLE, slow_groups};
 use crate::across::{
-    BaselineRow, Change, GroupRole, LATENCY_BOUND_BYTES, Loss, MatchedCall, median,
+    BaselineRow, Change, GroupRole, LATENCY_BOUND_BYTES, Loss, MatchedCall, median, rank_list,
 };
 use crate::{Parallelism, WarningCode, units};
 
@@ -101,4 +103,39 @@ fn slow_link(job: &Job, loss: &Loss, has_small_messages: bool) -> Option<Reason>
     let change = Change { baseline_network: true, ..Change::default() };
     let finding = Finding::new(FindingCode::SlowLink, loss.cause, "baseline", evidence, advice);
     Some((excess, finding, Fix { words: "On the baseline's network", change }))
+}
+
+/// What to check of the group that transfers longest. Without a baseline, a link that slows all
+/// groups alike looks like any other transfer.
+pub(super) fn about_links(job: &Job, loss: &Loss) -> String {
+    let run = job.calls;
+    let mut groups = BTreeMap::<usize, (f64, f64, &MatchedCall)>::new();
+    for call in run.collectives.iter().filter(|call| !call.is_small()) {
+        if let Some((gbps, transfer_us)) = call.busbw_gbps.zip(call.transfer_us)
+            && loss.evidence.role.is_none_or(|role| run.groups[call.group].role == Some(role))
+        {
+            let (us, bytes, _) = groups.entry(call.group).or_insert((0.0, 0.0, call));
+            *us += transfer_us;
+            *bytes += gbps * 1e3 * transfer_us;
+        }
+    }
+    let longest = groups.into_values().filter(|it| it.0 > 0.0).max_by(|a, b| a.0.total_cmp(&b.0));
+    let Some((us, bytes, call)) = longest else { return String::new() };
+    let (group, hosts) = (&run.groups[call.group], run.hosts_of(call).len());
+    let which = group.ranks.as_ref().map_or("one group".to_owned(), |it| rank_list(it.clone()));
+    let mut words = String::new();
+    if group.role == Some(GroupRole::Tensor) && hosts > 1 {
+        words += &format!(" The group of {which} spans {hosts} hosts now.");
+    }
+    if loss.step_share >= 2.0 * LARGE && job.baseline.is_none() {
+        let check = match group.size == Some(call.members.len() as u32) {
+            true => "check them with `rankwise bench --matrix`",
+            false => "record all ranks, because one that is late for every call looks the same",
+        };
+        let rate = units::bytes(bytes / us * 1e6);
+        words += &format!(
+            " The calls of {which} move {rate}/s over each link; if yours should carry more, {check}."
+        );
+    }
+    words
 }

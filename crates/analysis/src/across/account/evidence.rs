@@ -123,7 +123,8 @@ fn blamed(model: &Model, cause: Cause, excess: &[f64], usual: f64, loss_us: f64)
         _ if !cause.is_in_calls() && most - usual >= STANDS_OUT * loss_us.max(most) => {
             let ranks: Vec<usize> = above(most.midpoint(usual));
             // Where the job loses far more than any one of them, they take turns.
-            if ranks.len() > 1 && most < TAKING_TURNS * loss_us { Vec::new() } else { ranks }
+            let take_turns = ranks.len() > 1 && most - usual < TAKING_TURNS * (loss_us - usual);
+            if take_turns { Vec::new() } else { ranks }
         }
         _ => Vec::new(),
     }

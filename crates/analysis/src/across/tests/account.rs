@@ -228,3 +228,23 @@ fn the_bubble_of_a_stage_without_a_trace_is_gained_once_and_by_its_own_fix() {
         assert!((gain - loss).abs() < 100.0, "{fixes:?} gains {gain} of {loss}");
     }
 }
+
+#[test]
+fn no_rank_is_blamed_for_pauses_that_all_have_in_turn() {
+    // All pause for 5 ms in each step, and some for 14 ms more.
+    let blamed = |is_longer: fn(u32, u32) -> bool| {
+        let run = run_of((0..8).map(|rank| {
+            (0..4).fold(WrittenTrace::of_rank(rank, 8), |trace, step| {
+                let start = i64::from(step) * 23_000;
+                let resumed = start + if is_longer(rank, step) { 19_000 } else { 5000 };
+                trace
+                    .step(step, start..start + 23_000)
+                    .compute("aten::mm", resumed..resumed + 3800)
+                    .all_reduce(1 << 20, resumed + 3810..start + 22_990)
+            })
+        }));
+        run.account.losses[0].ranks.clone()
+    };
+    assert_eq!(blamed(|rank, step| rank == step % 2), [0; 0]);
+    assert_eq!(blamed(|rank, _| rank < 2), [0, 1]);
+}

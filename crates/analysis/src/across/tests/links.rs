@@ -225,3 +225,29 @@ fn a_pipelines_hop_between_hosts_is_slow_only_beside_other_such_hops() {
     assert!(slow_link(&run(2400)).is_none());
     assert_eq!(slow_link(&run(9000)).unwrap().ranks, [2, 4]);
 }
+
+#[test]
+fn the_bandwidth_is_that_of_the_group_that_transfers_longest() {
+    let hosts: &[&[u32]] = &[&[0, 1], &[2, 3], &[4, 5], &[6, 7]];
+    let rounds = [
+        Round { groups: hosts, call: &|group| (call("allreduce", group, 1 << 24), 700) },
+        Round { groups: CROSSING, call: &|group| (call("allreduce", group, 1 << 20), 4096) },
+    ];
+    let advice = |ranks| run_of(job(2, &rounds).into_iter().take(ranks)).findings[0].advice.clone();
+    assert!(advice(8).contains("move 1.02 GB/s") && advice(8).contains("bench --matrix"));
+    assert!(advice(1).contains("move 1.02 GB/s") && advice(1).contains("record all ranks"));
+}
+
+#[test]
+fn a_tensor_group_that_spans_hosts_is_pointed_out() {
+    let reduce = |group: &[u32]| {
+        let mut args = call("allreduce", group, 1 << 20);
+        args["Process Group Description"] = json!("TENSOR_MODEL_PARALLEL_GROUP");
+        (args, 2000)
+    };
+    let advice = |ranks_per_host| {
+        let run = run_of(job(ranks_per_host, &[Round { groups: CROSSING, call: &reduce }]));
+        run.findings[0].advice.clone()
+    };
+    assert!(advice(2).contains("spans 2 hosts") && !advice(8).contains("spans"));
+}
