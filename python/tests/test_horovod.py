@@ -55,7 +55,7 @@ def test_names_that_need_no_job():
     hvd.check_extension("horovod.torch", "HOROVOD_WITH_PYTORCH", hvd.__file__, "mpi_lib_v2")
     with pytest.raises(ImportError, match="PyTorch only"):
         hvd.check_extension("horovod.tensorflow", "HOROVOD_WITH_TENSORFLOW", hvd.__file__)
-    assert issubclass(dist.DistBackendError, hvd.HorovodInternalError), "scripts catch it by this name"
+    assert issubclass(dist.DistBackendError, hvd.HorovodInternalError), "scripts catch this name"
 
 
 @pytest.mark.parametrize(
