@@ -192,14 +192,15 @@ def test_a_step_that_is_cut_off_changes_no_ranks_mean(page, serve, tmp_path):
             path.write_text(json.dumps(trace))
         page.goto(serve(folder) + "#ranks")
         settle(page)
-        return page.get_by_role("img", name="Rank 0 ").first.get_attribute("aria-label")
+        marks = page.get_by_role("img", name="Rank 0").all()
+        return [mark.get_attribute("aria-label") for mark in marks]
 
     def empty_step(events):
         last = next(event for event in events if event["name"] == "ProfilerStep#2")
         return [last | {"name": "ProfilerStep#3", "ts": last["ts"] + last["dur"], "dur": 5}]
 
     whole = first_bar(tmp_path / "whole", lambda _: [])
-    assert "ms" in whole
+    assert any("Compute: 1.5 ms" in label for label in whole)
     assert first_bar(tmp_path / "cut", empty_step) == whole
 
 
