@@ -240,3 +240,26 @@ def test_back_finds_a_zoom_that_was_left_at_once(page, serve, tmp_path):
         expect(tab).to_have_attribute("aria-current", "page")
         page.go_back()
         expect(status).to_have_text(zoomed)
+
+
+def test_a_late_timer_does_not_write_an_old_address_over_a_new_one(page, serve, tmp_path):
+    # The page's short pauses end only when the test says so.
+    page.add_init_script("""{
+        const [plain, clear] = [setTimeout, clearTimeout];
+        window.paused = new Map();
+        window.setTimeout = (action, delay) => {
+            const id = plain(delay === 200 ? () => {} : action, delay);
+            if (delay === 200) paused.set(id, action);
+            return id;
+        };
+        window.clearTimeout = (id) => (paused.delete(id), clear(id));
+    }""")
+    page.goto(serve(write_trace(tmp_path / "0.json")) + "#timeline?search=aten&from=1000&to=2000")
+    expect(page.get_by_label("Events found").get_by_role("button").first).to_be_visible()
+    settle(page)
+    address = page.evaluate("""() => {
+        location.hash = "#timeline?search=gloo&from=3000&to=4000";
+        for (const action of [...paused.values()]) action();
+        return location.hash;
+    }""")
+    assert address == "#timeline?search=gloo&from=3000&to=4000"

@@ -8,7 +8,7 @@ import { useEffect, useState } from "preact/hooks";
 const SHARED = ["run", "rank"];
 
 /** @returns {Route} */
-function current() {
+export function current() {
   const [view, ...query] = location.hash.slice(1).split("?");
   return { ...Object.fromEntries(new URLSearchParams(query.join("?"))), view: view || undefined };
 }

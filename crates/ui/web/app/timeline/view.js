@@ -239,10 +239,14 @@ function setToggled(ids) {
 /** @param {{text: string, onEnter: () => void}} props */
 function Search({ text, onEnter }) {
   const [typed, setTyped] = useState(text);
-  useEffect(() => {
-    const timer = setTimeout(() => amend({ search: typed }), TYPING_PAUSE_MS);
-    return () => clearTimeout(timer);
-  }, [typed]);
+  const timer = useRef(0);
+  // Only typing is written. A text that came from the address could overwrite a later one.
+  const type = (/** @type {string} */ search) => {
+    setTyped(search);
+    clearTimeout(timer.current);
+    timer.current = setTimeout(() => amend({ search }), TYPING_PAUSE_MS);
+  };
+  useEffect(() => () => clearTimeout(timer.current), []);
   useLayoutEffect(() => {
     const isTyping = document.activeElement instanceof HTMLInputElement;
     if (!isTyping) setTyped(text);
@@ -252,7 +256,7 @@ function Search({ text, onEnter }) {
     placeholder="Search events"
     aria-label="Search events"
     value=${typed}
-    onInput=${(/** @type {{currentTarget: HTMLInputElement}} */ event) => setTyped(event.currentTarget.value)}
+    onInput=${(/** @type {{currentTarget: HTMLInputElement}} */ event) => type(event.currentTarget.value)}
     onKeyDown=${(/** @type {KeyboardEvent} */ event) => event.key === "Enter" && onEnter()}
   />`;
 }

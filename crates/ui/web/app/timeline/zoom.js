@@ -2,7 +2,7 @@
 
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { greatest, smallest } from "app/data/rows.js";
-import { amend } from "app/route.js";
+import { amend, current } from "app/route.js";
 
 /** @import { Rank, Span } from "app/data/types.js" */
 /** @import { Route } from "app/route.js" */
@@ -66,14 +66,18 @@ export function useZoom(ranks, route) {
  */
 export function useSettled(values, route, follow) {
   const shown = Object.values(values).join();
-  const address = Object.keys(values)
-    .map((name) => route[name])
-    .join();
+  const valuesIn = (/** @type {Route} */ other) =>
+    Object.keys(values)
+      .map((name) => other[name])
+      .join();
+  const address = valuesIn(route);
   const written = useRef(address);
   useLayoutEffect(() => {
     const waiting = new AbortController();
     const write = () => {
       waiting.abort();
+      // Back or a link has changed them, and the page has yet to hear of it.
+      if (valuesIn(current()) !== written.current) return;
       written.current = shown;
       amend(values);
     };
