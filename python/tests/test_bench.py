@@ -99,6 +99,33 @@ def test_what_cannot_be_done_is_said(flags, status, message):
     assert "Traceback" not in ended.stderr
 
 
+CLOSING = """
+import os, subprocess, sys, time
+from datetime import timedelta
+from rankwise._bench import Block, Connection
+
+def gloo_threads():
+    return subprocess.getoutput(f"cat /proc/{os.getpid()}/task/*/comm").count("gloo_runloop")
+
+folder = sys.argv[1]
+connection = Connection("gloo", "cpu", f"file://{folder}/store", 0, 1, 0, timedelta(seconds=60))
+connection.add_group([0])
+for trace in (None, folder):
+    connection.run(Block([], False, 1, 2, 1, 0, 0, trace))
+before = gloo_threads()
+connection.close()
+# Linux lists a thread for a moment after it has been joined.
+deadline = time.monotonic() + 10
+while gloo_threads() and time.monotonic() < deadline:
+    time.sleep(0.01)
+print(before > 0, gloo_threads())
+"""
+
+
+def test_no_thread_of_a_group_is_left_to_abort_the_exit(tmp_path):
+    assert run_to_end([sys.executable, "-c", CLOSING, tmp_path]).split() == ["True", "0"]
+
+
 def test_every_type_beside_compute_and_under_the_profiler(tmp_path):
     sweep = ["-d", "all", "--ss", "1k,2k", "--mode", "comms-compute", "--num-compute", "3"]
     profile = ["--enable-profiler", tmp_path, "--size-start-profiler", "2k", "--pa", "2"]

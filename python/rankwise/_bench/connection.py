@@ -9,6 +9,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+
+# The profiler imports this too. Its default arguments would then keep the default group for ever.
+import torch.distributed.nn.functional
 from torch import Tensor, profiler
 
 from rankwise._bench import calls, devices, kernels, packed
@@ -134,6 +137,8 @@ class Connection:
 
     def close(self) -> None:
         dist.destroy_process_group()
+        # A group's threads end with its last reference. One that runs on can abort Python's exit.
+        self._groups.clear()
 
     def _tensor_of(self, data: bytes) -> Tensor:
         if not data:
