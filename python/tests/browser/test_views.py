@@ -183,7 +183,7 @@ def test_the_late_one_of_256_ranks_is_named_and_the_page_fits_a_phone(page, serv
 
 
 def test_a_step_that_is_cut_off_changes_no_ranks_mean(page, serve, tmp_path):
-    def first_bar(folder, more_events):
+    def labels_of_rank_0(folder, more_events):
         folder.mkdir()
         for rank in range(2):
             write_trace(path := folder / f"{rank}.json", rank=rank, ranks=2)
@@ -199,9 +199,9 @@ def test_a_step_that_is_cut_off_changes_no_ranks_mean(page, serve, tmp_path):
         last = next(event for event in events if event["name"] == "ProfilerStep#2")
         return [last | {"name": "ProfilerStep#3", "ts": last["ts"] + last["dur"], "dur": 5}]
 
-    whole = first_bar(tmp_path / "whole", lambda _: [])
+    whole = labels_of_rank_0(tmp_path / "whole", lambda _: [])
     assert any("Compute: 1.5 ms" in label for label in whole)
-    assert first_bar(tmp_path / "cut", empty_step) == whole
+    assert labels_of_rank_0(tmp_path / "cut", empty_step) == whole
 
 
 def test_the_keyboard_reaches_views_and_definitions(page, serve):

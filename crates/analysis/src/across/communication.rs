@@ -1,7 +1,6 @@
 //! Joins the ranks' calls: sorts them into groups, matches them, aligns the clocks and takes their figures.
 
 use std::collections::BTreeSet;
-
 use std::mem;
 use std::sync::Arc;
 
@@ -41,6 +40,11 @@ impl Communication {
     pub(crate) fn hosts_of(&self, call: &MatchedCall) -> BTreeSet<&str> {
         let hosts = call.members.iter().map(|member| self.hosts[member.index].as_deref());
         hosts.collect::<Option<_>>().unwrap_or_default()
+    }
+
+    /// Whether all ranks of a call's group have a trace of it.
+    pub(crate) fn is_whole(&self, call: &MatchedCall) -> bool {
+        self.groups[call.group].size == Some(call.members.len() as u32)
     }
 
     /// Takes the calls out of `ranks`. Also returns the figures of all steps, by rank.

@@ -10,7 +10,7 @@ use crate::{Cause, units};
 /// A phase or an event that holds this share of a loss is where the loss is.
 const MOST: f64 = 0.7;
 /// Ranks that cost this many times the worst one's delay are late at different times.
-const TAKING_TURNS: f64 = 1.5;
+const ADDING_UP: f64 = 1.5;
 
 pub(super) fn of(job: &Job, loss: &Loss) -> String {
     match loss.late_us_per_step {
@@ -64,8 +64,8 @@ fn of_late_ranks(job: &Job, loss: &Loss, late_us: f64) -> String {
     if (loss.us_per_step / late_us - 1.0).abs() < 0.02 {
         format!("{who} {verb} {late} late {when}, {why}; the other ranks wait {share} of the step.")
     } else {
-        let take_turns = loss.ranks.len() > 1 && loss.us_per_step > TAKING_TURNS * late_us;
-        let cost = if take_turns { "Their delays add up, and cost" } else { "That costs" };
+        let add_up = loss.ranks.len() > 1 && loss.us_per_step > ADDING_UP * late_us;
+        let cost = if add_up { "Their delays add up, and cost" } else { "That costs" };
         format!(
             "{who} {verb} {late} late {when}, {why}. {cost} the job {}.",
             job.of_each_step(loss.us_per_step)

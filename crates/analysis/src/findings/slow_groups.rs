@@ -62,43 +62,16 @@ pub(super) fn find(job: &Job, loss: &Loss) -> Option<Reason> {
         return None;
     }
 
-    let numbers = |places: &BTreeSet<usize>| -> Vec<u32> {
-        places.iter().map(|&place| job.ranks[place].rank).collect()
-    };
-    let mut ranks = numbers(&worst.places().collect());
-    let mut evidence = format!(
-        "A slow link: communication takes {} with no computing to hide it. Among {}, {} of {} takes {}, against {} in other groups.",
+    let (suspects, clue, advice) = diagnosis(job, worst, &slow, &all);
+    let evidence = format!(
+        "A slow link: communication takes {} with no computing to hide it. Among {}, {} of {} takes {}, against {} in other groups.{clue}",
         job.of_each_step(loss.us_per_step),
-        rank_list(ranks.iter().copied()),
+        rank_list(ranks_at(job, &worst.places().collect())),
         worst.first.op_name(),
         units::bytes(worst.first.bytes? as f64),
         units::time(worst.us),
         units::time(worst.usual_us?),
     );
-    let mut advice = "See whether that group crosses hosts where the others do not. If not, run `rankwise bench --matrix` on its hosts to find the link.";
-    let mut suspects = BTreeSet::new();
-    if let Some(place) = common_rank(&slow) {
-        suspects.insert(place);
-        ranks = numbers(&suspects);
-        evidence += &format!(" Rank {} is in every slow group.", ranks[0]);
-        advice =
-            "Check that rank's network card and its link. `rankwise bench --matrix` confirms it.";
-    } else if let Some(host) = common_host(&slow, &all) {
-        let hosts = job.calls.hosts.iter().enumerate();
-        suspects.extend(hosts.filter(|(_, it)| it.as_deref() == Some(host)).map(|(at, _)| at));
-        ranks = numbers(&suspects);
-        evidence += &format!(
-            " Every slow group crosses to the host {} ({}), and no other group does.",
-            shortened(host),
-            rank_list(ranks.iter().copied()),
-        );
-        advice = "Check that host's network cards and their links. `rankwise bench --matrix` confirms it.";
-    } else if worst.is_slow_for_its_span {
-        advice = "Run `rankwise bench --matrix` on that group's hosts to find the link.";
-    } else if worst.hosts.len() > 1 {
-        evidence += &format!(" That group spans {} hosts, more than those do.", worst.hosts.len());
-        advice = "Place the ranks so that it spans no more hosts than the others.";
-    }
 
     // Calls that have no like in another group are as slow, if they cross the same link.
     let shares_link = |calls: &Calls| {
@@ -118,9 +91,50 @@ pub(super) fn find(job: &Job, loss: &Loss) -> Option<Reason> {
     if job.step_us - job.model.predicted_us(&change, job.account) < NOTABLE * job.step_us {
         return None;
     }
-    let finding =
-        Finding::new(FindingCode::SlowLink, loss.cause, "collectives", evidence, advice).on(ranks);
+    let named = if suspects.is_empty() { worst.places().collect() } else { suspects };
+    let finding = Finding::new(FindingCode::SlowLink, loss.cause, "collectives", evidence, advice)
+        .on(ranks_at(job, &named));
     Some((excess, finding, Fix { words: "With that link as fast as the others", change }))
+}
+
+/// The places of the ranks behind the slow link, if they can be told; a sentence on why; and the advice.
+fn diagnosis<'a>(
+    job: &Job,
+    worst: &Calls,
+    slow: &[&Calls<'a>],
+    all: &[Calls<'a>],
+) -> (BTreeSet<usize>, String, &'static str) {
+    if let Some(place) = common_rank(slow) {
+        let clue = format!(" Rank {} is in every slow group.", job.ranks[place].rank);
+        let advice =
+            "Check that rank's network card and its link. `rankwise bench --matrix` confirms it.";
+        return (BTreeSet::from([place]), clue, advice);
+    }
+    if let Some(host) = common_host(slow, all) {
+        let hosts = &job.calls.hosts;
+        let places = (0..hosts.len()).filter(|&at| hosts[at].as_deref() == Some(host)).collect();
+        let clue = format!(
+            " Every slow group crosses to the host {} ({}), and no other group does.",
+            shortened(host),
+            rank_list(ranks_at(job, &places)),
+        );
+        let advice = "Check that host's network cards and their links. `rankwise bench --matrix` confirms it.";
+        return (places, clue, advice);
+    }
+    let (clue, advice) = if worst.is_slow_for_its_span {
+        (String::new(), "Run `rankwise bench --matrix` on that group's hosts to find the link.")
+    } else if worst.hosts.len() > 1 {
+        let clue = format!(" That group spans {} hosts, more than those do.", worst.hosts.len());
+        (clue, "Place the ranks so that it spans no more hosts than the others.")
+    } else {
+        let advice = "See whether that group crosses hosts where the others do not. If not, run `rankwise bench --matrix` on its hosts to find the link.";
+        (String::new(), advice)
+    };
+    (BTreeSet::new(), clue, advice)
+}
+
+fn ranks_at(job: &Job, places: &BTreeSet<usize>) -> Vec<u32> {
+    places.iter().map(|&place| job.ranks[place].rank).collect()
 }
 
 /// The large calls whose ranks all have a trace.
@@ -128,9 +142,9 @@ fn compared(run: &Communication) -> Vec<Calls<'_>> {
     let mut kinds = BTreeMap::<_, BTreeMap<usize, Vec<&MatchedCall>>>::new();
     for call in &run.collectives {
         let group = &run.groups[call.group];
-        let is_whole = call.transfer_us.is_some() && group.size == Some(call.members.len() as u32);
         if let Some(bytes) = call.bytes.filter(|&bytes| bytes > LATENCY_BOUND_BYTES)
-            && is_whole
+            && call.transfer_us.is_some()
+            && run.is_whole(call)
             && call.step.is_some()
         {
             // A pipeline has to cross hosts somewhere, so that is no fault of the stages that do.

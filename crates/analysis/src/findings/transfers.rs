@@ -128,7 +128,7 @@ pub(super) fn about_links(job: &Job, loss: &Loss) -> String {
         words += &format!(" The group of {which} spans {hosts} hosts now.");
     }
     if loss.step_share >= 2.0 * LARGE && job.baseline.is_none() {
-        let check = match group.size == Some(call.members.len() as u32) {
+        let check = match run.is_whole(call) {
             true => "check them with `rankwise bench --matrix`",
             false => "record all ranks, because one that is late for every call looks the same",
         };
