@@ -1,21 +1,21 @@
-"""torchrun with forked ranks, so that a host imports PyTorch once and not once for each rank."""
+"""torchrun with ranks from a fork server, so that they do not each import PyTorch.
 
-import gc
-import importlib
+torchrun must not fork the ranks itself. Its store's thread looks up the name of each rank that
+connects, and a rank that is forked at that moment inherits the resolver's lock and never starts.
+"""
+
+import multiprocessing
 import sys
 
 # Every test module imports pytest, and every optimizer imports the compiler.
-PRELOADED = ("pytest", "torch._dynamo")
+PRELOADED = ["pytest", "torch._dynamo", "torch.distributed.run"]
 
 if __name__ == "__main__":
-    # Searching these modules for garbage would add half to the time that importing them takes.
-    gc.disable()
-    torchrun = importlib.import_module("torch.distributed.run")
-    for module in PRELOADED:
-        importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
-    try:
-        torchrun.main(["--start-method=fork", "--run-path", *sys.argv[1:]])
-    finally:
-        gc.unfreeze()  # Or Triton would report its objects as leaked.
+    from multiprocessing import forkserver
+
+    multiprocessing.set_forkserver_preload(PRELOADED)
+    forkserver.ensure_running()  # Now, so that its imports run beside the one below.
+
+    from torch.distributed import run
+
+    run.main(["--start-method=forkserver", "--run-path", *sys.argv[1:]])

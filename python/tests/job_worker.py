@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import signal
 import sys
 import traceback
 from multiprocessing.connection import Client
@@ -22,8 +21,7 @@ def leave_group():
         backends.clear()
 
 
-def serve(connection):
-    store, rank, _ = next(dist.rendezvous("env://"))
+def serve(connection, store, rank):
     connection.send(rank)
     while True:
         number, check, ranks = connection.recv()
@@ -49,9 +47,7 @@ def serve(connection):
 
 
 if __name__ == "__main__":
-    # A forked rank inherits the handlers with which torchrun stops its job.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-        signal.signal(number, signal.SIG_DFL)
+    # A rank reports only once it has reached the store, so the limit on starting covers both.
+    store, rank, _ = next(dist.rendezvous("env://"))
     with Client(sys.argv[1]) as connection, contextlib.suppress(EOFError):
-        serve(connection)
+        serve(connection, store, rank)
