@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import signal
 import sys
 import traceback
 from multiprocessing.connection import Client
@@ -47,6 +48,8 @@ def serve(connection, store, rank):
 
 
 if __name__ == "__main__":
+    # A shell starts its background jobs with Ctrl-C ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # A rank reports only once it has reached the store, so the limit on starting covers both.
     store, rank, _ = next(dist.rendezvous("env://"))
     with Client(sys.argv[1]) as connection, contextlib.suppress(EOFError):

@@ -79,6 +79,16 @@ def torchrun_on_two_hosts(ranks, launcher=TORCHRUN):
     return [TEST_HOSTS, "each", "2", "sh", "-c", on_each_host, sys.executable]
 
 
+def end(launcher):
+    """Gives a launcher the chance to end its ranks. `test-hosts` ends only if it is killed."""
+    launcher.terminate()
+    try:
+        launcher.wait(GRACE_S)
+    except subprocess.TimeoutExpired:
+        launcher.kill()
+        launcher.wait()
+
+
 def run_to_end(command, **environment):
     """Runs a launcher or a script, which must succeed, and returns its standard output."""
     with subprocess.Popen(
@@ -91,8 +101,7 @@ def run_to_end(command, **environment):
         try:
             output, _ = process.communicate(timeout=MAX_WAIT_S)
         finally:
-            # Not kill: a launcher must get the chance to end its ranks.
-            process.terminate()
+            end(process)
     assert process.returncode == 0, output
     return output
 
@@ -138,8 +147,7 @@ class Job:
         try:
             self._launcher.wait(GRACE_S)
         except subprocess.TimeoutExpired:
-            self._launcher.terminate()
-            self._launcher.wait()
+            end(self._launcher)
         self._launcher, self._ranks = None, []
 
     def _start(self):
