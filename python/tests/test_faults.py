@@ -176,6 +176,10 @@ def test_ctrl_c_ends_a_wait(call):
                 work.wait()
             else:
                 dist.recv(data, 1)
+        if call == "async":
+            # Until the call has ended, another host can still receive what it has sent.
+            with pytest.raises(DistBackendError, match="interrupted"):
+                work.wait()
     dist.barrier(gloo)
     if dist.get_rank() == 1 and call != "recv":
         with pytest.raises(DistBackendError, match=r"rank 0 .*interrupted"):
