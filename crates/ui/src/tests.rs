@@ -116,7 +116,9 @@ fn a_watched_jobs_lines_read_the_same_however_they_were_saved() {
     };
     let clean = read("true");
     assert_eq!(clean["steps_in_window"], 2);
-    for saving in ["gzip", "sed -i 's/$/\r/'", "sed -i '1s/^/\u{feff}/'", "sed -i G"] {
+    let compressing = ["gzip", "gzip --suffix .1", "gzip rank0.jsonl && mv rank0.jsonl.gz"];
+    let editing = ["sed -i 's/$/\r/'", "sed -i '1s/^/\u{feff}/'", "sed -i G"];
+    for saving in compressing.into_iter().chain(editing) {
         assert_eq!(read(saving), clean, "{saving}");
     }
 }

@@ -146,18 +146,20 @@ impl OtherFiles {
 
 impl Logs {
     fn open(&mut self, file: &Entry) -> io::Result<()> {
-        let is_compressed = file.path.extension().is_some_and(|it| it == "gz" || it == "zst");
-        match file.on_disk().filter(|_| !is_compressed) {
-            Some(path) => self.read_on(BufReader::new(File::open(path)?)),
-            None if self.fixed.contains(&file.path) => Ok(()),
-            None => {
-                let mut text = Vec::new();
-                decompressed(file.open()?)?.read_to_end(&mut text)?;
-                self.read_on(Cursor::new(text))?;
-                self.fixed.insert(file.path.clone());
-                Ok(())
+        if let Some(path) = file.on_disk() {
+            let mut stored = BufReader::new(File::open(path)?);
+            // A compressed file does not begin like a log, whatever its name.
+            if is_log(stored.fill_buf()?) {
+                return self.read_on(stored);
             }
         }
+        if !self.fixed.contains(&file.path) {
+            let mut text = Vec::new();
+            decompressed(file.open()?)?.read_to_end(&mut text)?;
+            self.read_on(Cursor::new(text))?;
+            self.fixed.insert(file.path.clone());
+        }
+        Ok(())
     }
 
     fn read_on(&mut self, mut lines: impl BufRead + Seek) -> io::Result<()> {
