@@ -18,8 +18,8 @@ pub(super) fn of_graph<'a>(
         (
             is_warned(WarningCode::MissingRanks) || has_lone_calls,
             WarningCode::UnseenRanks,
-            "Some ranks of the job's collectives have no trace. Waiting for them is hard to tell from transfer, \
-             and they may limit any gain.",
+            "Some ranks of the job's collectives have no trace. Waiting for them is hard to tell from transfer. \
+             If one of them is the slowest, a fix on the other ranks may gain nothing.",
         ),
         (
             is_warned(WarningCode::PartialTrace) || is_warned(WarningCode::MissingDeviceEvents),
