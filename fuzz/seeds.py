@@ -19,7 +19,8 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-CRATES = Path(__file__).resolve().parents[1] / "crates"
+ROOT = Path(__file__).resolve().parents[1]
+CRATES = ROOT / "crates"
 CORPUS = Path(os.environ["RANKWISE_CORPUS"])
 STEP = CRATES / "trace/tests/fixtures/step.json"
 MOST_BYTES = 100_000
@@ -133,8 +134,20 @@ def only_calls(execution_trace: bytes) -> bytes:
     return as_json(trace)
 
 
+def watch_logs() -> Iterator[bytes]:
+    manual = (ROOT / "docs/record.md").read_bytes().splitlines(keepends=True)
+    yield (log := b"".join(line for line in manual if line.startswith(b'{"schema"')))
+    yield gzip.compress(log)
+    yield job([log, log.replace(b'"rank":0', b'"rank":1'), log.replace(b":211", b":5000")])
+
+
+def aws_profiles() -> Iterator[bytes]:
+    yield b"[default]\naws_access_key_id = key\n\n[profile other]\nregion=eu-west-1\n"
+
+
 def main() -> None:
-    for target in (traces, files, digests, dumps, snapshots, results, schedules):
+    of_analyses = (traces, files, digests, dumps, snapshots, watch_logs, aws_profiles)
+    for target in (*of_analyses, results, schedules):
         folder = Path(sys.argv[1], target.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(it for it in target() if len(it) <= MOST_BYTES):

@@ -20,7 +20,10 @@ impl Profile {
         let given = variable(&[path_variable]).map(Into::into);
         let path = given.or_else(|| Some(env::home_dir()?.join(in_home)));
         let file = path.and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
-        let name = variable(&["AWS_PROFILE"]).unwrap_or("default".to_owned());
+        Self::parse(&file, &variable(&["AWS_PROFILE"]).unwrap_or("default".to_owned()))
+    }
+
+    pub(super) fn parse(file: &str, name: &str) -> Self {
         let headings = [format!("[{name}]"), format!("[profile {name}]")];
         let lines = file.trim_start_matches('\u{feff}').lines().map(str::trim);
         let section = lines.skip_while(|line| headings.iter().all(|it| it != line)).skip(1);
