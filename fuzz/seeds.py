@@ -145,9 +145,11 @@ def aws_profiles() -> Iterator[bytes]:
     yield b"[default]\naws_access_key_id = key\n\n[profile other]\nregion=eu-west-1\n"
 
 
+TARGETS = (traces, files, digests, dumps, snapshots, results, schedules, watch_logs, aws_profiles)
+
+
 def main() -> None:
-    of_analyses = (traces, files, digests, dumps, snapshots, watch_logs, aws_profiles)
-    for target in (*of_analyses, results, schedules):
+    for target in TARGETS:
         folder = Path(sys.argv[1], target.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for index, seed in enumerate(it for it in target() if len(it) <= MOST_BYTES):

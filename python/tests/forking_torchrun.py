@@ -4,16 +4,14 @@ torchrun must not fork the ranks itself. Its store's thread looks up the name of
 connects, and a rank that is forked at that moment inherits the resolver's lock and never starts.
 """
 
-import multiprocessing
 import sys
+from multiprocessing import forkserver
 
 # Every test module imports pytest, and every optimizer imports the compiler.
 PRELOADED = ["pytest", "torch._dynamo", "torch.distributed.run"]
 
 if __name__ == "__main__":
-    from multiprocessing import forkserver
-
-    multiprocessing.set_forkserver_preload(PRELOADED)
+    forkserver.set_forkserver_preload(PRELOADED)
     forkserver.ensure_running()  # Now, so that its imports run beside the one below.
 
     from torch.distributed import run

@@ -68,10 +68,14 @@ def torchrun(ranks, launcher=TORCHRUN):
     ]
 
 
-def torchrun_on_two_hosts(ranks, launcher=TORCHRUN):
-    """Like `torchrun`, with rank 0 on one host and the rest on another."""
+def require_hosts():
     works = subprocess.run([TEST_HOSTS, "run", "1", "true"]).returncode == 0
     require(works, "this machine cannot make network namespaces")
+
+
+def torchrun_on_two_hosts(ranks, launcher=TORCHRUN):
+    """Like `torchrun`, with rank 0 on one host and the rest on another."""
+    require_hosts()
     on_each_host = (
         f'GLOO_SOCKET_IFNAME=eth0 exec "$0" {shlex.join(launcher)} --master-addr=host0 --nnodes=2'
         f' --node-rank=$TEST_HOST --nproc-per-node=$((TEST_HOST ? {ranks - 1} : 1)) "$@"'

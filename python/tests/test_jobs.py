@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from jobs import TEST_HOSTS, end, on_ranks, require
+from jobs import TEST_HOSTS, end, on_ranks, require_hosts
 
 
 @on_ranks(2, across_hosts=[2])
@@ -13,9 +13,10 @@ def test_ranks_are_forked_from_a_process_with_one_thread():
 
 
 def test_a_stuck_job_on_several_hosts_can_be_ended():
+    require_hosts()
     command = [TEST_HOSTS, "run", "2", "sh", "-c", "echo started; sleep infinity"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as launcher:
-        require(launcher.stdout.readline(), "this machine cannot make network namespaces")
+        assert launcher.stdout.readline() == b"started\n"
         end(launcher)
         # The output ends only when no process is left to write to it.
         assert launcher.stdout.read() == b""
